@@ -1,0 +1,39 @@
+"""The one shape that every dataset is read into."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from marksheet.hashing import digest
+
+Edition = Literal["official", "unverified", "partial", "custom", "starter"]
+
+# "test" items are scored, whatever their release calls that split; "shots" are worked examples.
+Split = Literal["test", "shots"]
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    id: str
+    split: Split
+    # The part of the dataset that a benchmark takes, such as "middle"; empty if there is one part.
+    subset: str
+    # Items that share a passage or a template are not independent. Others name their own id.
+    cluster: str
+    context: str
+    question: str
+    options: tuple[str, ...]
+    # The accepted answers as text, and their places among the options. The text alone is
+    # ambiguous where an option is repeated; the places are empty for a free-text answer.
+    gold: tuple[str, ...]
+    gold_index: tuple[int, ...]
+    slices: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def question_hash(self) -> str:
+        """Covers what a model is shown, so it survives the correction of a label."""
+        return digest([self.context, self.question, self.options])
+
+    @property
+    def content_hash(self) -> str:
+        return digest([self.context, self.question, self.options, self.gold, self.gold_index])
