@@ -1,0 +1,15 @@
+"""params.yaml as typed settings."""
+
+from marksheet.settings.params_file import ParamsFile, add_model, parse_params, read_params
+from marksheet.settings.schema import BenchmarkSettings, GateSettings, ModelSettings, Settings
+
+__all__ = [
+    "BenchmarkSettings",
+    "GateSettings",
+    "ModelSettings",
+    "ParamsFile",
+    "Settings",
+    "add_model",
+    "parse_params",
+    "read_params",
+]

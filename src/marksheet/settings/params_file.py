@@ -1,0 +1,85 @@
+"""Reads params.yaml, and adds to it without disturbing what its owner wrote."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from marksheet.atomic import write_text
+from marksheet.errors import UsageError, suggest
+from marksheet.settings.schema import BASELINE_RULES, Settings, check_key
+from marksheet.yaml_files import YamlFile, parse_yaml, read_yaml
+
+_NAME = "params.yaml"
+
+
+@dataclass(frozen=True)
+class ParamsFile:
+    settings: Settings
+    source: YamlFile
+
+
+def read_params(path: Path) -> ParamsFile:
+    # DVC reads this file too, and only as UTF-8.
+    return _checked(read_yaml(path, _NAME, utf8_only=True))
+
+
+def parse_params(text: str) -> ParamsFile:
+    return _checked(parse_yaml(text, _NAME))
+
+
+def _checked(source: YamlFile) -> ParamsFile:
+    source.refuse_dates()
+    if isinstance(source.data, dict) and not source.data.get("models", True):
+        raise source.error(["models"], "no model is listed. Add one with `marksheet add ID`.")
+    settings = source.validate(Settings)
+    for key, model in settings.models.items():
+        if key in BASELINE_RULES:
+            raise source.error(["models", key], f'"{key}" names a baseline rule. Use another key.')
+        # With a run, the key may be one that only the store still knows.
+        known = [*settings.models, *BASELINE_RULES]
+        if "@" not in model.baseline and model.baseline not in known:
+            message = f'unknown baseline "{model.baseline}". {suggest(model.baseline, known)}'
+            raise source.error(["models", key, "baseline"], message)
+        if model.baseline == key:
+            message = f"{key} cannot be its own baseline. Use auto, previous or {key}@RUN."
+            raise source.error(["models", key, "baseline"], message)
+    return ParamsFile(settings, source)
+
+
+def add_model(path: Path, key: str, entry: dict[str, str]) -> None:
+    """Insert one line, since writing the file out again would reformat it."""
+    try:
+        check_key(key)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    source = read_yaml(path, _NAME, utf8_only=True)
+    if not isinstance(source.data, dict) or "models" not in source.data:
+        raise source.error([], 'there is no "models" key. Add a line `models:` first.')
+    if key in (source.data["models"] or {}):
+        raise source.error(["models", key], f'"{key}" is taken. Choose another key with --as.')
+    raw = path.read_bytes().decode("utf-8")
+    text = raw.removeprefix("\ufeff")
+    fields = ", ".join(f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in entry.items())
+    edited = _with_entry(text, source, f"{key}: {{{fields}}}")
+    parse_params(edited)
+    write_text(path, raw.removesuffix(text) + edited)
+
+
+def _with_entry(text: str, source: YamlFile, entry: str) -> str:
+    assert source.root is not None
+    name, models = next(pair for pair in source.root.value if pair[0].value == "models")
+    if getattr(models, "flow_style", False):
+        inside = models.start_mark.index + 1
+        return text[:inside] + entry + (", " if models.value else "") + text[inside:]
+    newline = "\r\n" if "\r\n" in text else "\n"
+    lines = text.split(newline)
+    if models.value:
+        indent, end = models.value[0][0].start_mark.column, models.end_mark
+        last = end.line if end.index < len(text) else len(lines)
+        # Comments and blank lines after the last model introduce the next section.
+        while not lines[last - 1].strip() or lines[last - 1].lstrip().startswith("#"):
+            last -= 1
+    else:
+        indent, last = name.start_mark.column + 2, name.start_mark.line + 1
+    lines.insert(last, " " * indent + entry)
+    return newline.join(lines)

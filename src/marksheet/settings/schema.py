@@ -1,0 +1,103 @@
+"""Every key of params.yaml. Tolerances and floors are in points, as people are shown them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+BASELINE_RULES = ("auto", "previous")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SHORT_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
+
+def check_key(key: str) -> str:
+    # DVC builds stage names from these keys, and merges or rejects other spellings.
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", key):
+        raise ValueError(
+            f'"{key}" cannot be a key. Start with a lower-case letter and use only a-z, 0-9 '
+            f'and _, as in "{key_from(key)}".'
+        )
+    return key
+
+
+def key_from(name: str) -> str:
+    key = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    return key if key[:1].isalpha() else f"model_{key}".rstrip("_")
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", value.strip())):
+        raise ValueError(f'"{value}" is not a duration. Write it like 90s, 30m, 36h or 2d.')
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
+def _check_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise ValueError(f'"{device}" is not a device. Use auto, cpu, mps, cuda or cuda:N.')
+    return device
+
+
+def _long_dtype(value: object) -> object:
+    return _SHORT_DTYPES.get(value, value) if isinstance(value, str) else value
+
+
+Key = Annotated[str, AfterValidator(check_key)]
+Count = Annotated[int, Field(ge=1)]
+Amount = Annotated[float, Field(ge=0)]
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Dtype = Annotated[Literal["auto", "float32", "float16", "bfloat16"], BeforeValidator(_long_dtype)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_key_means_defaults(cls, value: object) -> object:
+        return {} if value is None else value
+
+
+class ModelSettings(Section):
+    id: Annotated[str, Field(min_length=1)]
+    revision: str | None = None
+    baseline: str = "auto"
+    dtype: Dtype = "auto"
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
+    gpus: Count | None = None
+    max_length: Count | None = None
+    chat_template: bool = False
+    trust_remote_code: bool = False
+    backend: Literal["shared_prefix", "hf"] = "shared_prefix"
+    args: dict[str, Any] = {}
+    timeout: Seconds | None = None
+
+
+class BenchmarkSettings(Section):
+    extends: str | None = None
+    form: str | None = None
+    shots: Annotated[int, Field(ge=0)] | None = None
+    axis: Key | None = None
+    weight: Amount | None = None
+    tolerance: Amount | None = None
+    advisory: bool = False
+    floor: Annotated[float, Field(ge=0, le=100)] | None = None
+
+
+class DataSettings(Section):
+    mirror: str | None = None
+
+
+class GateSettings(Section):
+    alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
+    tolerance: Amount = 1.0
+
+
+class Settings(Section):
+    models: dict[Key, ModelSettings]
+    benchmarks: dict[Key, BenchmarkSettings] | None = None
+    axes: Annotated[dict[Key, Amount], BeforeValidator(lambda value: value or {})] = {}
+    limit: Count | None = None
+    data: DataSettings = DataSettings()
+    gate: GateSettings = GateSettings()

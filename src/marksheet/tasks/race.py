@@ -1,0 +1,60 @@
+"""RACE: questions on passages from English exams."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from marksheet.datasets.items import Item
+from marksheet.tasks.benchmark import Form, Task, lettered_options, option_letters, option_texts
+
+_TRAILING_BLANK = "  _  ."
+
+
+def _cloze(item: Item) -> str:
+    return f"Article: {item.context}\n\nQuestion: {item.question}\nAnswer:"
+
+
+def _letter(item: Item) -> str:
+    options = lettered_options(item)
+    return f"Article:\n{item.context}\nQuestion:\n{item.question}\n{options}\nAnswer:"
+
+
+def _opencompass(item: Item) -> str:
+    return (
+        "Read the article, and answer the question by replying A, B, C or D.\n\n"
+        f"Article:\n{item.context}\n\nQ: {item.question}\n\n{lettered_options(item)}\nA:"
+    )
+
+
+def _last_questions(items: Sequence[Item]) -> list[Item]:
+    """lm-eval asks only a passage's last question, after the earlier ones with their answers."""
+    passages: dict[str, list[Item]] = {}
+    for item in items:
+        passages.setdefault(item.cluster, []).append(item)
+    return [
+        replace(last, context=f"{last.context}\n\n{''.join(map(_answered, earlier))}")
+        for *earlier, last in passages.values()
+    ]
+
+
+def _answered(item: Item) -> str:
+    if item.question.endswith(_TRAILING_BLANK):
+        return f"{item.question.removesuffix(_TRAILING_BLANK)} {item.gold[0]}\n"
+    return f"Question: {item.question}\nAnswer: {item.gold[0]}\n"
+
+
+_FORMS = {
+    "cloze": Form(_cloze, option_texts, ("acc_norm", "acc")),
+    "letter": Form(_letter, option_letters, ("acc_norm", "acc")),
+    "opencompass": Form(_opencompass, option_letters, ("acc_norm", "acc")),
+    "lm_eval": Form(
+        lambda item: f"Article: {item.context}{item.question}",
+        option_texts,
+        ("acc", "acc_norm"),
+        recast=_last_questions,
+    ),
+}
+
+TASKS = (
+    Task("race_middle", "race", "comprehension", _FORMS, subset="middle"),
+    Task("race_high", "race", "comprehension", _FORMS, subset="high"),
+)

@@ -1,0 +1,143 @@
+"""YAML files that people write, read so that every error names its line and its cure."""
+
+import codecs
+import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from marksheet.errors import UsageError, suggest
+
+Keys = Sequence[str | int]
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class YamlFile:
+    shown_as: str
+    data: Any
+    root: Node | None
+
+    def error(self, keys: Keys, message: str) -> UsageError:
+        return UsageError(f"{self.shown_as}, line {self._line(keys)}: {message}")
+
+    def validate(self, schema: type[Schema]) -> Schema:
+        try:
+            return schema.model_validate({} if self.data is None else self.data)
+        except ValidationError as error:
+            # A misspelt key also reads as a missing one; the misspelling is the cause.
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise self.error(first["loc"], _explain(first, schema)) from None
+
+    def refuse_dates(self) -> None:
+        for keys, value in _leaves(self.data, ()):
+            if isinstance(value, datetime.date):
+                raise self.error(
+                    keys, f'{value} is read as a date, which DVC cannot take. Quote it: "{value}".'
+                )
+
+    def _line(self, keys: Keys) -> int:
+        node, line = self.root, 0
+        for key in keys:
+            if isinstance(node, MappingNode):
+                for name, value in node.value:
+                    if name.value == str(key):
+                        node, line = value, name.start_mark.line
+                        break
+            elif isinstance(node, SequenceNode) and isinstance(key, int):
+                node = node.value[key]
+                line = node.start_mark.line
+        return int(line) + 1
+
+
+def read_yaml(
+    path: Path, shown_as: str, *, text_only: bool = False, utf8_only: bool = False
+) -> YamlFile:
+    """With `text_only`, every scalar stays as it was typed: `007`, `no` and `null` are text."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{shown_as} cannot be read: {error.strerror}.") from None
+    utf16 = not utf8_only and raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{shown_as}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+    return parse_yaml(text, shown_as, text_only=text_only)
+
+
+def parse_yaml(text: str, shown_as: str, *, text_only: bool = False) -> YamlFile:
+    kind = "base" if text_only else "safe"
+    try:
+        data = YAML(typ=kind, pure=True).load(text)
+        return YamlFile(shown_as, data, YAML(typ=kind, pure=True).compose(text))
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        raise UsageError(f"{shown_as}, line {line}: {_explain_syntax(error)}") from None
+    except (YAMLError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(f"{shown_as}: {cause}. Put odd values and dates in quotes.") from None
+
+
+def _explain_syntax(error: MarkedYAMLError) -> str:
+    problem = str(error.problem)
+    if isinstance(error, DuplicateKeyError):
+        return f"{problem.partition(' with value')[0]}. Remove or rename one of the two."
+    if "'\\t'" in problem:
+        return "YAML does not allow a tab here. Use spaces."
+    return f"not valid YAML ({problem}). Check the indentation, brackets and quotes up to here."
+
+
+def _explain(error: ErrorDetails, schema: type[BaseModel]) -> str:
+    keys = [key for key in error["loc"] if key != "[key]"]
+    where, given = ".".join(map(str, keys)) or "the file", error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            return f'unknown key "{keys[-1]}". {suggest(str(keys[-1]), _keys_at(schema, keys))}'
+        case "missing":
+            return f'"{where}" is required. Add it.'
+        case "value_error":
+            return f"{where}: {error['ctx']['error']}"
+        case "string_type" if not isinstance(given, dict | list | None):
+            return f"{where} must be text, but is read as {given!r}. Put it in quotes."
+        case "model_type" | "dict_type":
+            return f"{where} must hold `key: value` pairs (mind the space), not {given!r}."
+        case _:
+            return f"{where} {error['msg'].removeprefix('Input ')}, not {given!r}."
+
+
+def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
+    """The keys allowed beside the last of `keys`."""
+    for key in keys[:-1]:
+        if isinstance(key, str) and key in schema.model_fields:
+            schema = _schema_within(schema.model_fields[key].annotation) or schema
+    return list(schema.model_fields)
+
+
+def _schema_within(annotation: Any) -> type[BaseModel] | None:
+    for argument in get_args(annotation):
+        if found := _schema_within(argument):
+            return found
+    is_schema = isinstance(annotation, type) and issubclass(annotation, BaseModel)
+    return annotation if is_schema else None
+
+
+def _leaves(value: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield (*keys, key), key
+            yield from _leaves(inner, (*keys, key))
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _leaves(inner, (*keys, index))
+    else:
+        yield keys, value
