@@ -1,0 +1,36 @@
+"""The statistics: arrays in, numbers out. docs/statistics.md gives each formula.
+
+Values are fractions, never points. Read in this order: `interval`, `significance`,
+`difference`, `composite`, `sensitivity`, `gate`, `baseline`.
+"""
+
+from marksheet.stats.baseline import Night, auto_baseline
+from marksheet.stats.composite import Combined, Sample, combine
+from marksheet.stats.difference import PairedDifference, paired_difference
+from marksheet.stats.gate import MIN_SHARED_ITEMS, Judgement, Level, Pairing, Verdict, judge
+from marksheet.stats.interval import Estimate, score_interval
+from marksheet.stats.probability import EarlyWarning, early_warning, option_probabilities
+from marksheet.stats.ranking import Rank, rank
+
+__all__ = [
+    "MIN_SHARED_ITEMS",
+    "Combined",
+    "EarlyWarning",
+    "Estimate",
+    "Judgement",
+    "Level",
+    "Night",
+    "PairedDifference",
+    "Pairing",
+    "Rank",
+    "Sample",
+    "Verdict",
+    "auto_baseline",
+    "combine",
+    "early_warning",
+    "judge",
+    "option_probabilities",
+    "paired_difference",
+    "rank",
+    "score_interval",
+]

@@ -1,0 +1,149 @@
+"""Axis scores and the composite: weighted means of scores above chance."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marksheet.stats.inputs import (
+    ClusterNumbers,
+    Floats,
+    Integers,
+    Labels,
+    as_scores,
+    check_not_negative,
+)
+from marksheet.stats.interval import Estimate, mean_interval
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One benchmark's per-item scores. A cluster label means the same in every benchmark."""
+
+    name: str
+    scores: ArrayLike
+    clusters: Labels
+    chance: float
+    axis: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class Combined:
+    """Scores on which 0 is chance and 1 is perfect. What has no weight is left out."""
+
+    axes: Mapping[str, Estimate]
+    composite: Estimate | None
+
+
+class Member(Protocol):
+    """A benchmark's place on the scorecard."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def chance(self) -> float: ...
+    @property
+    def axis(self) -> str: ...
+    @property
+    def weight(self) -> float: ...
+
+
+Factors: TypeAlias = dict[str, float]
+"""For each benchmark that counts, what its `score - chance` is multiplied by."""
+
+
+def check_members(members: Sequence[Member], axis_weights: Mapping[str, float]) -> None:
+    names = [member.name for member in members]
+    for member in members:
+        if names.count(member.name) > 1:
+            raise ValueError(f"benchmark {member.name} is given more than once")
+        if not 0 <= member.chance < 1:
+            raise ValueError(f"{member.name}: chance must be from 0 to under 1: {member.chance}")
+        check_not_negative(member.weight, f"{member.name}: weight")
+    for axis, weight in axis_weights.items():
+        check_not_negative(weight, f"the weight of axis {axis}")
+
+
+def axis_factors(members: Sequence[Member]) -> dict[str, Factors]:
+    """The factors that make each axis's score, for the axes that have a benchmark with weight."""
+    axes: dict[str, list[Member]] = {}
+    for member in members:
+        if member.weight > 0:
+            axes.setdefault(member.axis, []).append(member)
+    factors = {}
+    for axis, group in axes.items():
+        total = sum(member.weight for member in group)
+        factors[axis] = {m.name: m.weight / total / (1 - m.chance) for m in group}
+    return factors
+
+
+def composite_factors(members: Sequence[Member], axis_weights: Mapping[str, float]) -> Factors:
+    """The factors that make the composite; none if nothing has weight."""
+    axes = axis_factors(members)
+    weights = {axis: axis_weights.get(axis, 1.0) for axis in axes}
+    total = sum(weights.values())
+    return {
+        name: factor * weights[axis] / total
+        for axis, factors in axes.items()
+        if weights[axis] > 0
+        for name, factor in factors.items()
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class _Scored:
+    estimate: Estimate
+    chance: float
+    clusters: Integers
+    residuals: Floats
+
+
+def combine(samples: Sequence[Sample], axis_weights: Mapping[str, float]) -> Combined:
+    """Each axis's score and the composite. An axis that `axis_weights` does not name weighs 1."""
+    check_members(samples, axis_weights)
+    numbering = ClusterNumbers()
+    scored = {}
+    for sample in samples:
+        scores = as_scores(sample.scores, f"{sample.name}: scores")
+        clusters = numbering.of(sample.clusters, scores.size, f"{sample.name}: ")
+        estimate = mean_interval(scores, clusters)
+        scored[sample.name] = _Scored(estimate, sample.chance, clusters, scores - estimate.value)
+
+    def weighted(factors: Factors) -> Estimate:
+        parts = [scored[name] for name in factors]
+        return _weighted_sum(parts, np.array(list(factors.values())), len(numbering))
+
+    axes = {axis: weighted(factors) for axis, factors in axis_factors(samples).items()}
+    composite = composite_factors(samples, axis_weights)
+    return Combined(axes, weighted(composite) if composite else None)
+
+
+def _weighted_sum(parts: Sequence[_Scored], factors: Floats, n_clusters: int) -> Estimate:
+    """Adds up the benchmarks' own intervals, each side apart (MOVER; Zou and Donner 2008).
+
+    So an axis with one benchmark has that benchmark's interval, and never disagrees with it.
+    """
+    value = float(factors @ [part.estimate.value - part.chance for part in parts])
+    below = factors * [part.estimate.value - part.estimate.low for part in parts]
+    above = factors * [part.estimate.high - part.estimate.value for part in parts]
+    correlation = _correlation(parts, n_clusters)
+    return Estimate(
+        value,
+        value - math.sqrt(below @ correlation @ below),
+        value + math.sqrt(above @ correlation @ above),
+    )
+
+
+def _correlation(parts: Sequence[_Scored], n_clusters: int) -> Floats:
+    """How the benchmarks' errors move together; 0 for two that share no cluster."""
+    sums = np.array([np.bincount(p.clusters, p.residuals, minlength=n_clusters) for p in parts])
+    lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+    directions = sums / np.where(lengths > 0, lengths, 1)
+    # In a few passages a negative correlation is luck, and could shrink the interval to nothing.
+    correlation: Floats = np.clip(directions @ directions.T, 0, 1)
+    np.fill_diagonal(correlation, 1)
+    return correlation

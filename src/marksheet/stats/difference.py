@@ -1,0 +1,159 @@
+"""The difference between two models on the same items: its size, interval and p-values.
+
+A `Change` is one benchmark's differences, summed by cluster. `measure` takes a weighted sum of
+changes, so one formula serves a benchmark, an axis and the composite.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marksheet.stats.inputs import ClusterNumbers, Floats, Integers, Labels, as_paired_scores
+from marksheet.stats.interval import t_95
+from marksheet.stats.significance import sign_flip_test
+
+# A small sample may show no flip at all. Counting one more each way keeps its interval honest.
+PSEUDO_FLIPS = 2
+
+
+@dataclass(frozen=True)
+class PairedDifference:
+    """Candidate minus baseline, in the scores' own units."""
+
+    delta: float
+    low: float
+    high: float
+    """`low` to `high` is the 95% interval of `delta`."""
+    p_worse: float
+    """One-sided and uncorrected: small when the candidate scores lower."""
+    p_better: float
+    n: int
+    n_clusters: int
+    standard_error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """One benchmark's per-item differences, summed by cluster."""
+
+    n: int
+    mean: float
+    clusters: Integers
+    sums: Floats
+    residuals: Floats
+    """Each cluster's share of the error of `mean`; their squares add up to its variance."""
+    flip: float
+    """How far one item's score moves when it goes from right to wrong."""
+    smallest_move: float
+    limit: float
+    """The largest size that the true difference can have."""
+    design_effect: float
+    """How many times the clusters multiply the variance of `mean`; at least 1."""
+
+    @property
+    def unseen_variance(self) -> float:
+        return PSEUDO_FLIPS * (self.flip / self.n) ** 2
+
+
+Terms: TypeAlias = Sequence[tuple[float, Change]]
+"""Changes, each with the factor by which its mean counts."""
+
+
+def paired_difference(
+    baseline: ArrayLike, candidate: ArrayLike, clusters: Labels = None
+) -> PairedDifference:
+    """Compare two models' scores on the same items, given in the same order.
+
+    Higher scores are better, and any unit will do. Items with the same label in `clusters`, such
+    as questions on one passage, are not taken to be independent. Raises ValueError for no items,
+    unequal lengths, or a score that is not a finite number.
+
+    >>> result = paired_difference([1, 1, 1, 1, 1, 0], [0, 0, 0, 1, 1, 0])
+    >>> result.delta, round(result.p_worse, 3)
+    (-0.5, 0.125)
+    """
+    before, after = as_paired_scores(baseline, candidate)
+    numbers = ClusterNumbers().of(clusters, before.size)
+    # The scale is unknown, so it is read from the scores: 0/100 must act as 0/1 does.
+    both = np.concatenate([before, after])
+    top = float(np.abs(both).max()) or 1.0
+    flip = float(np.abs(after - before).max() or np.ptp(both) or top)
+    limit = top if np.all((both == 0) | (both == top)) else math.inf
+    return measure([(1.0, _summarise(after - before, numbers, flip, limit))])
+
+
+def benchmark_change(baseline: Floats, candidate: Floats, clusters: Integers) -> Change:
+    """The change in a benchmark, whose scores are fractions and so can always move by 1."""
+    differences = candidate - baseline
+    bounded = all(side.min() >= 0 and side.max() <= 1 for side in (baseline, candidate))
+    flip = max(float(np.abs(differences).max()), 1.0)
+    return _summarise(differences, clusters, flip, limit=1.0 if bounded else math.inf)
+
+
+def _summarise(differences: Floats, clusters: Integers, flip: float, limit: float) -> Change:
+    n, mean = differences.size, float(differences.mean())
+    sizes = np.bincount(clusters)
+    present = np.flatnonzero(sizes > 0)
+    sums = np.bincount(clusters, differences)[present].astype(np.float64, copy=False)
+    count = present.size
+    if count > 1:
+        residuals = (sums - mean * sizes[present]) * (math.sqrt(count / (count - 1)) / n)
+    else:
+        residuals = np.array([flip])  # one cluster cannot show how clusters vary: assume the worst
+    moves = np.abs(differences[differences != 0])
+    unseen = PSEUDO_FLIPS * (flip / n) ** 2
+    if_independent = float(differences.var()) / max(n - 1, 1)
+    inflation = (float(residuals @ residuals) + unseen) / (if_independent + unseen)
+    return Change(
+        n=n,
+        mean=mean,
+        clusters=present,
+        sums=sums,
+        residuals=residuals,
+        flip=flip,
+        smallest_move=float(moves.min(initial=flip)),
+        limit=limit,
+        design_effect=max(inflation, 1.0),
+    )
+
+
+def measure(terms: Terms) -> PairedDifference:
+    """The weighted sum of the changes' means. A cluster that they share counts as one."""
+    width = max(int(change.clusters[-1]) for _, change in terms) + 1
+    sums, residuals, seen = np.zeros(width), np.zeros(width), np.zeros(width, dtype=bool)
+    for factor, change in terms:
+        sums[change.clusters] += factor / change.n * change.sums
+        residuals[change.clusters] += factor * change.residuals
+        seen[change.clusters] = True
+    n_clusters = int(np.count_nonzero(seen))
+
+    delta = sum(factor * change.mean for factor, change in terms)
+    unseen = sum(factor**2 * change.unseen_variance for factor, change in terms)
+    standard_error = math.sqrt(residuals @ residuals + unseen)
+    reach = t_95(min(_degrees_of_freedom(terms), n_clusters - 1)) * standard_error
+    limit = sum(factor * change.limit for factor, change in terms)
+    unit = min(factor / change.n * change.smallest_move for factor, change in terms)
+    p_worse, p_better = sign_flip_test(sums, unit)
+    return PairedDifference(
+        delta=delta,
+        low=max(delta - reach, -limit),
+        high=min(delta + reach, limit),
+        p_worse=p_worse,
+        p_better=p_better,
+        n=sum(change.n for _, change in terms),
+        n_clusters=n_clusters,
+        standard_error=standard_error,
+    )
+
+
+def _degrees_of_freedom(terms: Terms) -> float:
+    """Satterthwaite's (1946) approximation; for one benchmark, its clusters less one."""
+    variances = np.array(
+        [factor**2 * (c.residuals @ c.residuals + c.unseen_variance) for factor, c in terms]
+    )
+    own = np.array([max(change.clusters.size - 1, 1) for _, change in terms])
+    return float(1 / (np.square(variances / variances.sum()) / own).sum())

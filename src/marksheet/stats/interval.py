@@ -1,0 +1,79 @@
+"""The 95% interval of one benchmark's score."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from marksheet.stats.inputs import ClusterNumbers, Floats, Integers, Labels, as_scores
+
+Z_95 = float(special.ndtri(0.975))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def t_95(degrees_of_freedom: float) -> float:
+    """How many standard errors a 95% interval reaches to each side."""
+    return float(special.stdtrit(max(degrees_of_freedom, 1), 0.975))
+
+
+def score_interval(scores: ArrayLike, clusters: Labels = None) -> Estimate:
+    """The mean score, with Wilson's (1927) interval at the effective sample size.
+
+    Items with the same label in `clusters`, such as questions on one passage, are not taken to
+    be independent. Scores outside 0 to 1 get Student's interval at that size instead.
+    """
+    values = as_scores(scores, "scores")
+    return mean_interval(values, ClusterNumbers().of(clusters, values.size))
+
+
+def mean_interval(scores: Floats, clusters: Integers) -> Estimate:
+    """`score_interval`, for checked scores and numbered clusters."""
+    mean = float(scores.mean())
+    size = _effective_size(scores, clusters)
+    squares = float(np.square(scores - mean).sum())
+    if scores.min() < 0 or scores.max() > 1:
+        deviation = math.sqrt(squares / (scores.size - 1)) if np.ptp(scores) else abs(mean)
+        reach = t_95(scores.size - 1) * deviation / math.sqrt(size)
+        return Estimate(mean, mean - reach, mean + reach)
+    # Partial credit varies less than right-or-wrong scores with the same mean, so it tells more.
+    # The ratio is 1 for right-or-wrong scores; the added 1 keeps it finite for constant ones.
+    size *= (scores.size * mean * (1 - mean) + 1) / (squares + 1)
+    return _wilson(mean, size)
+
+
+def _effective_size(scores: Floats, clusters: Integers) -> float:
+    """How many independent items would tell as much (Kish 1965; Korn and Graubard 1998)."""
+    n = scores.size
+    sizes = np.bincount(clusters)
+    count = int(np.count_nonzero(sizes))
+    if count == n:
+        return float(n)
+    if_clusters_answer_as_one = n**2 / float(np.square(sizes).sum())
+    if count == 1 or np.ptp(scores) == 0:
+        return if_clusters_answer_as_one  # the scores cannot show that it is any better
+    residuals = scores - scores.mean()
+    clustered = count / (count - 1) * np.square(np.bincount(clusters, residuals)).sum()
+    independent = n / (n - 1) * np.square(residuals).sum()
+    design_effect = max(float(clustered / independent), 1.0)
+    few_clusters = (t_95(n - 1) / t_95(count - 1)) ** 2
+    return max(n / design_effect * few_clusters, if_clusters_answer_as_one)
+
+
+def _wilson(mean: float, size: float) -> Estimate:
+    pull = Z_95**2 / size
+    centre = (mean + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    # At a mean of 0 or 1, rounding could leave the mean just outside its own interval.
+    low = min(max(centre - reach, 0.0), mean)
+    high = max(min(centre + reach, 1.0), mean)
+    return Estimate(mean, low, high)

@@ -1,0 +1,92 @@
+"""Ranks models by their composite, and says which cannot be told apart."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from marksheet.stats.composite import Sample, combine, composite_factors
+from marksheet.stats.difference import benchmark_change, measure
+from marksheet.stats.inputs import ClusterNumbers, as_scores, check_alpha
+from marksheet.stats.interval import Estimate
+from marksheet.stats.significance import holm
+
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Rank:
+    """A model's place, from 1. Models with equal composites share a place."""
+
+    name: str
+    position: int
+    composite: Estimate
+    tied_with: tuple[str, ...]
+    """The models that a paired test cannot tell from this one, best first."""
+
+
+def rank(
+    cards: Mapping[str, Sequence[Sample]], axis_weights: Mapping[str, float], alpha: float
+) -> list[Rank]:
+    """The models, best first. All must have the same benchmarks, with the same items in order.
+
+    Every pair gets a two-sided test on the composite, with Holm's correction over the pairs.
+    """
+    check_alpha(alpha)
+    composites = {}
+    for model, samples in cards.items():
+        composite = combine(samples, axis_weights).composite
+        if composite is None:
+            raise ValueError(f"{model} has no benchmark with weight, so no composite to rank by")
+        composites[model] = composite
+    if not composites:
+        return []
+
+    order = sorted(cards, key=lambda model: (-composites[model].value, model))
+    pairs = list(combinations(order, 2))
+    adjusted = holm(_two_sided_p_values(cards, pairs, axis_weights))
+    ties = {frozenset(pair) for pair, p in zip(pairs, adjusted, strict=True) if p > alpha}
+    values = [composite.value for composite in composites.values()]
+    return [
+        Rank(
+            name=model,
+            position=1 + sum(value > composites[model].value + _ROUNDING for value in values),
+            composite=composites[model],
+            tied_with=tuple(other for other in order if frozenset((model, other)) in ties),
+        )
+        for model in order
+    ]
+
+
+def _two_sided_p_values(
+    cards: Mapping[str, Sequence[Sample]],
+    pairs: Sequence[tuple[str, str]],
+    axis_weights: Mapping[str, float],
+) -> list[float]:
+    scores = {
+        model: {sample.name: as_scores(sample.scores, sample.name) for sample in samples}
+        for model, samples in cards.items()
+    }
+    sizes = {model: {name: np.size(s) for name, s in scores[model].items()} for model in cards}
+    first = next(iter(cards))
+    for model in cards:
+        if sizes[model] != sizes[first]:
+            raise ValueError(
+                f"models must be ranked on the same items, but {first} has {sizes[first]} "
+                f"and {model} has {sizes[model]}"
+            )
+    numbering = ClusterNumbers()
+    clusters = {s.name: numbering.of(s.clusters, sizes[first][s.name]) for s in cards[first]}
+    factors = composite_factors(cards[first], axis_weights)
+
+    p_values = []
+    for one, other in pairs:
+        seen = measure(
+            [
+                (factor, benchmark_change(scores[one][name], scores[other][name], clusters[name]))
+                for name, factor in factors.items()
+            ]
+        )
+        p_values.append(min(2 * min(seen.p_worse, seen.p_better), 1.0))
+    return p_values

@@ -1,0 +1,66 @@
+"""What a comparison could have seen, and what it would take to settle it."""
+
+import math
+
+from scipy import special
+
+from marksheet.stats.difference import PairedDifference, Terms
+from marksheet.stats.interval import Z_95
+
+Z_POWER = 0.84  # a drop this many standard errors past the line is caught four times in five
+_HALVINGS = 30
+
+
+def smallest_drop(
+    terms: Terms, seen: PairedDifference, level: float, tolerance: float, room: float
+) -> float | None:
+    """The smallest true drop that a test at `level` would call regressed four times in five.
+
+    None if there is no such drop within `room`, which is all that the baseline has to lose.
+    """
+    if 0.5**seen.n_clusters > level:
+        return None  # not significant even if every cluster got worse
+    z = -float(special.ndtri(level))
+    everything = sum(factor * change.flip for factor, change in terms)
+    variance_of_flips = sum((f * c.flip) ** 2 * c.design_effect / c.n for f, c in terms)
+    one_item = _one_item(terms)
+
+    def is_caught(drop: float) -> bool:
+        # A drop is made of flips, which are noise of their own.
+        flipped = min(drop / everything, 1.0)
+        error = math.sqrt(seen.standard_error**2 + flipped * (1 - flipped) * variance_of_flips)
+        return drop >= max(z * error + one_item, tolerance) + Z_POWER * error
+
+    if not is_caught(room):
+        return None
+    missed, caught = 0.0, room
+    for _ in range(_HALVINGS):
+        middle = (missed + caught) / 2
+        missed, caught = (missed, middle) if is_caught(middle) else (middle, caught)
+    return caught
+
+
+def items_needed(
+    terms: Terms, seen: PairedDifference, level: float, tolerance: float
+) -> int | None:
+    """About how many items in all would give a verdict, if they behaved like those seen.
+
+    None if no number would: the difference and the tolerance are both 0.
+    """
+    if seen.delta > -tolerance:
+        growth = (Z_95 * seen.standard_error / (seen.delta + tolerance)) ** 2  # to be held
+    elif seen.delta < 0:
+        drop = -seen.delta
+        # The test supposes no change, so to it the drop is noise too.
+        error = math.hypot(seen.standard_error, drop / math.sqrt(seen.n_clusters))
+        line = -float(special.ndtri(level)) * error
+        # Solves drop = line / sqrt(growth) + one_item / growth, to be regressed.
+        growth = ((line + math.sqrt(line**2 + 4 * drop * _one_item(terms))) / (2 * drop)) ** 2
+    else:
+        return None
+    return max(math.ceil(seen.n * growth), seen.n + 1)
+
+
+def _one_item(terms: Terms) -> float:
+    """The most that one flip moves the result: 1/n for a benchmark."""
+    return max(factor * change.flip / change.n for factor, change in terms)
