@@ -1,0 +1,26 @@
+"""Opens a model for scoring: in this process, or as one worker for each card."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from marksheet.backends.devices import cards_for_copies, choose_device
+from marksheet.backends.spec import ModelSpec, Scorer
+from marksheet.backends.workers import WorkerPool
+
+__all__ = ["Scorer", "open_scorer"]
+
+
+@contextmanager
+def open_scorer(spec: ModelSpec) -> Iterator[Scorer]:
+    """Loads and checks the model. Raises ModelError, with the cure, if it does not load."""
+    choose_device(spec.device)  # lm-eval takes any other device, silently, for one that is absent
+    groups = cards_for_copies(spec)
+    # `device_map` spreads over every card that it can see, so only a worker can keep it to some.
+    if len(groups) > 1 or (groups and len(groups[0]) > 1):
+        with closing(WorkerPool(spec, groups)) as pool:
+            yield pool
+    else:
+        from marksheet.backends.local import LocalScorer
+
+        with closing(LocalScorer(spec)) as scorer:
+            yield scorer

@@ -1,0 +1,13 @@
+"""Shared-prefix scoring: tokens in, log-likelihoods out.
+
+In the order that data flows: `trie` merges requests, `tiles` lays out one forward pass,
+`attention` and `forward` run it within a `budget`, and `check` proves it against the model's
+plain forward pass. `scoring` ties them together.
+"""
+
+from marksheet.engine.attention import UnsupportedModel
+from marksheet.engine.budget import Budget, is_out_of_memory
+from marksheet.engine.scoring import Engine, Score
+from marksheet.engine.trie import Request, Tokens
+
+__all__ = ["Budget", "Engine", "Request", "Score", "Tokens", "UnsupportedModel", "is_out_of_memory"]

@@ -1,0 +1,180 @@
+"""Attention over a trie, plugged into a model through transformers' attention interface.
+
+The model still decides who may see whom: it hands over its mask as a rule on positions (causal,
+a sliding window, chunks), and that rule is applied along each branch of the trie.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from marksheet.engine.patching import configs_of, replaced
+from marksheet.engine.tiles import Layout, TileBatch
+from marksheet.engine.trie import Indices
+
+IMPLEMENTATION = "marksheet_trie"
+# Models pass these along with the rest; they have already been applied to queries and keys.
+HARMLESS_TENSORS = {"position_ids", "cache_position"}
+
+KeysAndValues = tuple[Tensor, Tensor]  # each [slot, head, channel]
+
+
+class UnsupportedModel(Exception):
+    """The fast path cannot be trusted with this model. The message says why."""
+
+
+def upload(array: Indices, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        # A copy from pageable memory can wait for all the work that is queued on the card.
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@dataclass(frozen=True)
+class _DeviceBatch:
+    queries: Tensor  # flat, counted from the pass's first own row
+    keys: Tensor  # flat
+    bias: Tensor  # [tile, 1, query x group, key]: 0 or -inf
+
+
+@dataclass(eq=False)
+class _MaskRule:
+    """Stands where the model expects its mask, and becomes tensors when a layer first uses it."""
+
+    allows: Callable[..., Tensor]
+    built: dict[object, list[_DeviceBatch]] = field(default_factory=dict)
+
+    def batches(self, layout: Layout, like: Tensor, group: int) -> list[_DeviceBatch]:
+        kind = (like.device, like.dtype, group)
+        if kind not in self.built:
+            self.built[kind] = [self._build(layout, batch, like, group) for batch in layout.batches]
+        return self.built[kind]
+
+    def _build(self, layout: Layout, batch: TileBatch, like: Tensor, group: int) -> _DeviceBatch:
+        positions = upload(layout.positions, like.device)
+        queries = upload(batch.queries, like.device)[:, :, None]
+        keys = upload(batch.keys, like.device)[:, None, :]
+        on_branch = (keys <= queries) & (queries < upload(batch.key_ends, like.device)[:, None, :])
+        first = positions.new_zeros(1)  # the rule also takes a batch index and a head index
+        visible = on_branch & self.allows(first, first, positions[queries], positions[keys])
+        bias = like.new_full(visible.shape, -torch.inf).masked_fill_(visible, 0)
+        return _DeviceBatch(
+            queries.flatten() - layout.carried, keys.flatten(), bias.repeat(1, group, 1)[:, None]
+        )
+
+
+class TrieAttention:
+    """The attention of one forward pass. Layers are told apart by the order of their calls."""
+
+    def __init__(self, layout: Layout, carried: list[KeysAndValues]) -> None:
+        self.layout = layout
+        self.carried = carried
+        self.kept: list[KeysAndValues] = []
+
+    @contextmanager
+    def installed(self, model: torch.nn.Module) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(_current.reset, _current.set(self))
+            for config in configs_of(model):
+                # The public setter would also overwrite the settings of a vision tower.
+                stack.enter_context(
+                    replaced(config, "_attn_implementation_internal", IMPLEMENTATION)
+                )
+            yield
+
+    def attend(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        rule: _MaskRule,
+        scale: float | None,
+        softcap: float | None,
+    ) -> Tensor:
+        """Takes [row, head, channel] and returns the same."""
+        if len(key) != len(self.layout.positions) - self.layout.carried:
+            raise UnsupportedModel("it attends to tokens of its own, such as a learned prompt")
+        if self.layout.carried:
+            earlier_keys, earlier_values = self.carried[len(self.kept)]
+            key, value = torch.cat([earlier_keys, key]), torch.cat([earlier_values, value])
+        kept = upload(self.layout.kept, key.device)
+        self.kept.append((key.index_select(0, kept), value.index_select(0, kept)))
+
+        rows, heads, _ = query.shape
+        key_heads = key.shape[1]
+        output = value.new_empty(rows, heads, value.shape[-1])
+        for batch in rule.batches(self.layout, value, heads // key_heads):
+            tiles = len(batch.bias)
+            # Heads that share keys are folded into one long run of queries: with a mask, fused
+            # GPU kernels take no grouped heads, and repeating the keys would cost memory.
+            queries = _gather(query, batch.queries, tiles).reshape(
+                tiles, key_heads, -1, query.shape[-1]
+            )
+            keys, values = _gather(key, batch.keys, tiles), _gather(value, batch.keys, tiles)
+            mixed = _mix(queries, keys, values, batch.bias, scale, softcap)
+            mixed = mixed.reshape(tiles, heads, -1, value.shape[-1]).transpose(1, 2).flatten(0, 1)
+            output.index_copy_(0, batch.queries, mixed.to(output.dtype))
+        return output
+
+
+def _gather(states: Tensor, slots: Tensor, tiles: int) -> Tensor:
+    """[slot, head, channel] -> [tile, head, slot of the tile, channel]"""
+    return states.index_select(0, slots).unflatten(0, (tiles, -1)).transpose(1, 2)
+
+
+def _mix(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor,
+    scale: float | None,
+    softcap: float | None,
+) -> Tensor:
+    if softcap is None:
+        return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scale)
+    # No fused kernel in torch caps the scores, as Gemma 2 does.
+    scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = (scores / softcap).tanh_().mul_(softcap).add_(bias)
+    return scores.softmax(-1, dtype=torch.float32).to(value.dtype) @ value
+
+
+_current: ContextVar[TrieAttention] = ContextVar("trie_attention")
+
+
+def _mask_interface(
+    mask_function: Callable[..., Tensor], use_vmap: bool = False, **_: Any
+) -> _MaskRule:
+    if use_vmap:
+        raise UnsupportedModel("its attention mask depends on more than positions")
+    return _MaskRule(mask_function)
+
+
+def _attention_interface(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: object,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    if not isinstance(attention_mask, _MaskRule):
+        raise UnsupportedModel("it builds an attention mask of its own")
+    for name, other in others.items():
+        if isinstance(other, Tensor) and name not in HARMLESS_TENSORS:
+            raise UnsupportedModel(f'its attention takes a further input, "{name}"')
+    query, key, value = (states.squeeze(0).transpose(0, 1) for states in (query, key, value))
+    return _current.get().attend(query, key, value, attention_mask, scaling, softcap)[None], None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention_interface)
+AttentionMaskInterface.register(IMPLEMENTATION, _mask_interface)

@@ -1,0 +1,69 @@
+"""How much work goes into one forward pass."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from marksheet.engine.patching import configs_of
+
+# Matrix products are at full speed well before this; larger passes only fall out of the cache.
+CPU_ROWS = 1024
+CPU_LOGIT_BYTES = 128 * 2**20
+GPU_MOST_ROWS = 16384
+GPU_MOST_LOGIT_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Budget:
+    rows: int  # tokens in one pass
+    logit_rows: int  # positions projected onto the vocabulary at once
+    tile_rows: int  # queries that gather their keys together
+
+    def __post_init__(self) -> None:
+        if min(self.rows, self.logit_rows, self.tile_rows) < 1:
+            raise ValueError(f"A token budget must be at least 1, not {self}.")
+
+    def halved(self) -> Self | None:
+        """The budget to try after running out of memory, or None if this is the smallest."""
+        if self.rows == 1:
+            return None
+        rows = self.rows // 2
+        return type(self)(rows, max(self.logit_rows // 2, 1), min(self.tile_rows, rows))
+
+
+def budget_for(model: Any) -> Budget:
+    config = configs_of(model)[0]
+    cards = {weight.device for weight in model.parameters() if weight.device.type == "cuda"}
+    if cards:
+        return budget_within(min(map(_free_bytes, cards)), config, model.dtype.itemsize)
+    return Budget(CPU_ROWS, _logit_rows(CPU_LOGIT_BYTES, config), tile_rows=64)
+
+
+def budget_within(free_bytes: int, config: Any, bytes_per_value: int) -> Budget:
+    """An estimate that aims at half of what is free. Running out corrects it."""
+    mlp_width = getattr(config, "intermediate_size", None)
+    if not isinstance(mlp_width, int):
+        mlp_width = 4 * config.hidden_size
+    experts = getattr(config, "num_experts_per_tok", None) or 1
+    row_bytes = (16 * config.hidden_size + 4 * mlp_width * experts) * bytes_per_value
+    rows = min(max(free_bytes // 2 // row_bytes // 128, 1) * 128, GPU_MOST_ROWS)
+    logit_bytes = min(free_bytes // 8, GPU_MOST_LOGIT_BYTES)
+    return Budget(rows, _logit_rows(logit_bytes, config), tile_rows=128)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    # The CPU and MPS allocators and cuBLAS raise a bare RuntimeError.
+    signs = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
+def _logit_rows(logit_bytes: int, config: Any) -> int:
+    return max(logit_bytes // (4 * int(config.vocab_size)), 1)
+
+
+def _free_bytes(card: torch.device) -> int:
+    free, _ = torch.cuda.mem_get_info(card)
+    return free + torch.cuda.memory_reserved(card) - torch.cuda.memory_allocated(card)

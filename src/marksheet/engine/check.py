@@ -1,0 +1,147 @@
+"""Holds the fast path to the model's own plain forward pass."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from marksheet.engine.attention import UnsupportedModel
+from marksheet.engine.budget import Budget, is_out_of_memory
+from marksheet.engine.forward import TrieRunner
+from marksheet.engine.patching import configs_of, replaced
+from marksheet.engine.trie import Request, Tokens, build_trie
+
+PROBE_TOKENS = 48
+PROBE_SCORED = 32
+# Small enough that the probe crosses passes, chunks of logits and tiles.
+PROBE_BUDGET = Budget(rows=64, logit_rows=48, tile_rows=16)
+PROBE_WINDOW = 12
+WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size")
+
+# Differences are in nats a token, averaged over a request. This much passes in any dtype.
+ALWAYS_TOLERATED = 1e-4
+NOISE_MULTIPLE = 3.0
+
+
+@dataclass(frozen=True)
+class Agreement:
+    difference: float
+    tolerance: float
+
+
+def check_model(model: Any, text: Tokens) -> Agreement:
+    """Scores a small trie cut from `text` both ways. Raises UnsupportedModel if they differ."""
+    if getattr(model.config, "is_encoder_decoder", False):
+        raise UnsupportedModel("it is an encoder-decoder model")
+    if getattr(model, "_is_stateful", False):
+        raise UnsupportedModel("it has recurrent layers, whose state would cross branches")
+    try:
+        requests = _probe(text, min(PROBE_TOKENS, longest_input(model) or PROBE_TOKENS))
+        with _narrow_windows(model):
+            fast = TrieRunner(model, PROBE_BUDGET).run(build_trie(requests))
+            return compare(model, requests, fast.logprobs)
+    except UnsupportedModel:
+        raise
+    except Exception as error:  # an unknown architecture can fail in any way
+        if is_out_of_memory(error):
+            raise
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
+        raise UnsupportedModel(f"it cannot run on a trie ({cause})") from error
+
+
+def compare(model: Any, requests: Sequence[Request], fast: NDArray[np.float32]) -> Agreement:
+    """Checks the token log-probabilities of requests that all have one shape."""
+    plain = _plain_logprobs(model, requests)
+    difference = _distance(fast.reshape(plain.shape), plain)
+    tolerance = ALWAYS_TOLERATED
+    if difference > tolerance:
+        with _rounded_otherwise(model):
+            noise = _distance(_plain_logprobs(model, requests), plain)
+        tolerance = max(tolerance, NOISE_MULTIPLE * noise)
+    if not difference <= tolerance:  # written so that NaN fails
+        raise UnsupportedModel(
+            f"on {len(requests[0].inputs)} tokens it differs from its plain forward pass by "
+            f"{difference:.2g} nats a token, where rounding explains {tolerance:.2g}"
+        )
+    return Agreement(difference, tolerance)
+
+
+def longest_input(model: Any) -> int | None:
+    """The most tokens that a prefix can be shared over, or None for no limit.
+
+    Past some length, LongRoPE and dynamic scaling rotate every token differently, and Llama 4
+    scales its queries by their place in the pass. A prefix then has no one value to share.
+    """
+    config = configs_of(model)[0]
+    rope = getattr(config, "rope_parameters", None) or {}
+    limits = [config.floor_scale - 1] if getattr(config, "attn_temperature_tuning", 0) else []
+    for settings in (rope, *rope.values()):  # some models have one set for each kind of layer
+        kind = settings.get("rope_type", "") if isinstance(settings, dict) else ""
+        if kind == "longrope":
+            limits.append(settings["original_max_position_embeddings"])
+        elif "dynamic" in kind:
+            # One less: only a strictly shorter input undoes the scaling left by a long one.
+            limits.append(config.max_position_embeddings - 1)
+    return min(limits, default=None)
+
+
+def _probe(text: Tokens, length: int) -> list[Request]:
+    """Four requests that part at different depths, one of them right after the first token."""
+    random = np.random.default_rng(0)
+    trunk = np.resize(text, length)
+    branches = [trunk]
+    for depth in (1, length // 3, 2 * length // 3):
+        tail = np.resize(np.roll(text[1:], random.integers(len(text))), length - depth)
+        branches.append(np.concatenate([trunk[:depth], tail]))
+    return [Request(tokens, min(PROBE_SCORED, length - 1)) for tokens in branches]
+
+
+@contextmanager
+def _narrow_windows(model: Any) -> Iterator[None]:
+    """Makes a short probe outrun the attention window, for both ways of scoring it."""
+    config = configs_of(model)[0]
+    with ExitStack() as stack:
+        # Flash attention fixes its window when the layers are built.
+        if config._attn_implementation in ("sdpa", "eager"):
+            for name in WINDOW_SETTINGS:
+                if (vars(config).get(name) or 0) > PROBE_WINDOW:
+                    stack.enter_context(replaced(config, name, PROBE_WINDOW))
+        yield
+
+
+@torch.no_grad()
+def _plain_logprobs(model: Any, requests: Sequence[Request]) -> NDArray[np.float32]:
+    tokens = torch.from_numpy(np.stack([request.tokens for request in requests]))
+    tokens, scored = tokens.long().to(model.device), requests[0].scored
+    logits = model(tokens[:, :-1], use_cache=False, logits_to_keep=scored).logits[:, -scored:]
+    targets = tokens[:, -scored:, None].to(logits.device)
+    logprobs: Tensor = logits.float().log_softmax(-1).gather(-1, targets)
+    return logprobs[..., 0].cpu().numpy()
+
+
+def _distance(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
+    return float(np.abs(first - second).mean(axis=1).max())
+
+
+@contextmanager
+def _rounded_otherwise(model: Any) -> Iterator[None]:
+    """Moves the embeddings by one rounding step, so that every later rounding falls anew.
+
+    What that does to the output is this model's rounding noise in this dtype. Running the plain
+    pass in another batch shape would not show it: many kernels then give the very same bits.
+    """
+    kind = model.device.type
+    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else model.dtype
+    random = torch.Generator().manual_seed(0)
+
+    def nudge(module: torch.nn.Module, inputs: object, embedded: Tensor) -> Tensor:
+        steps = torch.rand(embedded.shape, generator=random).to(embedded.device) * 2 - 1
+        return (embedded.float() * (1 + steps * torch.finfo(dtype).eps)).to(embedded.dtype)
+
+    with model.get_input_embeddings().register_forward_hook(nudge):
+        yield

@@ -1,0 +1,40 @@
+"""Finds the parts of a model that the engine swaps for one pass, and always swaps them back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch import nn
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Shadows an attribute on one object, then leaves the object exactly as it was."""
+    attributes = vars(owner)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)
+
+
+def decoder_of(model: Any) -> Any:
+    """The body of the model: all but the projection onto the vocabulary."""
+    return model.get_decoder()
+
+
+def configs_of(model: Any) -> list[Any]:
+    """The settings of the text decoder, then those of a multimodal wrapper if there is one."""
+    inner, outer = decoder_of(model).config, model.config
+    return [inner] if inner is outer else [inner, outer]
+
+
+def last_mlp_of(model: Any) -> nn.Module | None:
+    decoder = decoder_of(model)
+    for child in decoder.children():
+        if isinstance(child, nn.ModuleList) and len(child) == decoder.config.num_hidden_layers:
+            mlp: nn.Module | None = getattr(child[-1], "mlp", None)
+            return mlp
+    return None

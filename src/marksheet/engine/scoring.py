@@ -1,0 +1,66 @@
+"""The engine's front door: a model that has passed its check, and scores requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from marksheet.engine.budget import Budget, budget_for
+from marksheet.engine.check import PROBE_SCORED, check_model, compare, longest_input
+from marksheet.engine.forward import TrieRunner
+from marksheet.engine.trie import Request, Tokens, build_trie
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    loglikelihood: float
+    is_greedy: bool
+
+
+class Engine:
+    """Scores requests with a causal transformers model, reading each distinct prefix once.
+
+    `text` is some prose in the model's tokens, for the check. Both the constructor and `score`
+    raise UnsupportedModel rather than give an answer that the plain forward pass would not.
+    """
+
+    def __init__(self, model: Any, text: Tokens, token_budget: int | None = None) -> None:
+        self.agreement = check_model(model, text)
+        self.longest_input = longest_input(model)
+        self._model = model
+        self._proved_length = 0
+        budget = budget_for(model)
+        rows = budget.rows if token_budget is None else token_budget
+        rows = min(rows, self.longest_input or rows)  # the limit holds for a pass, too
+        self._runner = TrieRunner(model, replace(budget, rows=rows))
+
+    @property
+    def budget(self) -> Budget:
+        return self._runner.budget
+
+    def accepts(self, request: Request) -> bool:
+        return self.longest_input is None or len(request.inputs) <= self.longest_input
+
+    def score(self, requests: Sequence[Request]) -> list[Score]:
+        if not requests:
+            return []
+        longest = max(requests, key=lambda request: len(request.tokens))
+        if not self.accepts(longest):
+            raise ValueError(f"This model shares no prefix past {self.longest_input} tokens.")
+
+        # A short probe says nothing of what a model does only on long inputs. So each input
+        # longer than all before it is also scored the plain way; that is soon rare.
+        audits = []
+        if len(longest.inputs) > self._proved_length:
+            audits = [Request(longest.tokens, min(PROBE_SCORED, len(longest.inputs)))]
+        tokens = self._runner.run(build_trie([*requests, *audits]))
+        bounds = np.cumsum([0, *(request.scored for request in requests)])
+        starts, end = bounds[:-1], bounds[-1]
+        if audits:
+            compare(self._model, audits, tokens.logprobs[end:])
+            self._proved_length = len(longest.inputs)
+
+        totals = np.add.reduceat(tokens.logprobs[:end].astype(np.float64), starts)
+        greedy = np.logical_and.reduceat(tokens.is_greedy[:end], starts)
+        return list(map(Score, totals.tolist(), greedy.tolist()))

@@ -1,0 +1,106 @@
+"""Tiny random-weight models and a small tokenizer, built in the test process with no download."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    PreTrainedTokenizerFast,
+)
+
+VOCABULARY = 384
+WINDOW = 16
+BOS, EOS = "<s>", "</s>"
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}{{ message.role }}: {{ message.content }}\n"
+    "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+)
+CORPUS = [
+    "Article: The miller kept three goats behind the old mill, and they ate his hats.",
+    "Question: What did the goats eat? Where were they kept? Which of these is true?",
+    "Answer: A. the hats B. the grass C. nothing at all D. the other goats",
+    "The following are questions about the weather, the river and the people in the town.",
+    "Then there was another thing that the children thought their mother would rather not hear.",
+]
+
+_SHAPE = {"hidden_size": 32, "num_hidden_layers": 2}
+_ATTENTION = _SHAPE | {"num_attention_heads": 4, "max_position_embeddings": 2048}
+_LLAMA = _ATTENTION | {"intermediate_size": 64, "num_key_value_heads": 2}
+_WINDOWED = _LLAMA | {"sliding_window": WINDOW}
+_MIXED = _WINDOWED | {"layer_types": ["sliding_attention", "full_attention"], "head_dim": 8}
+_GEMMA = _MIXED | {"query_pre_attn_scalar": 6}
+
+# Each has the traits that set it apart turned on, and strong enough to change its answers.
+ARCHITECTURES = {
+    "gpt2": _ATTENTION,
+    "gpt_neox": _ATTENTION | {"intermediate_size": 64},
+    "opt": _ATTENTION | {"ffn_dim": 64, "word_embed_proj_dim": 16, "init_std": 0.2},
+    "llama": _LLAMA,
+    "qwen2": _MIXED | {"use_sliding_window": True},
+    "qwen3": _MIXED | {"use_sliding_window": True},
+    "phi3": _WINDOWED,
+    "olmo2": _LLAMA,
+    "mistral": _WINDOWED,
+    "mixtral": _WINDOWED | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "gemma2": _GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    "gemma3_text": _GEMMA,
+    "granite": _LLAMA | {"logits_scaling": 2.0, "attention_multiplier": 0.3},
+    "cohere": _LLAMA | {"logit_scale": 0.5},
+    "gpt_neo": _ATTENTION | {"attention_types": [[["global", "local"], 1]], "window_size": WINDOW},
+    "bloom": _SHAPE | {"num_attention_heads": 4},
+    "lfm2": _LLAMA | {"layer_types": ["conv", "full_attention"]},
+    "rwkv": _SHAPE | {"context_length": 2048},
+    "mamba": _SHAPE | {"state_size": 4},
+    "t5": {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
+    | {"decoder_start_token_id": 1},
+}
+
+
+@cache
+def _trained_tokenizer():
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=[BOS, EOS],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(CORPUS, trainer)
+    return tokenizer.to_str()
+
+
+def tiny_tokenizer(adds_bos=False, chat_template=None):
+    """A byte-level BPE, so it can write any text."""
+    tokenizer = Tokenizer.from_str(_trained_tokenizer())
+    if adds_bos:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single=f"{BOS} $A", special_tokens=[(BOS, 0)]
+        )
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token=BOS, eos_token=EOS, chat_template=chat_template
+    )
+
+
+def tiny_model(architecture="llama", seed=0, dtype=torch.float32, **settings):
+    """Its weights are larger than at the start of training, so that the context matters."""
+    defaults = {"vocab_size": VOCABULARY, "initializer_range": 0.2}
+    tokens = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    shape = ARCHITECTURES.get(architecture, _LLAMA)
+    config = AutoConfig.for_model(architecture, **defaults | tokens | shape | settings)
+    auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return auto_class.from_config(config, dtype=dtype).eval()
+
+
+def save_tiny_model(folder, architecture="llama", seed=0, chat_template=None, **settings):
+    """Writes a checkpoint with its tokenizer, and returns the folder."""
+    tiny_model(architecture, seed, **settings).save_pretrained(folder)
+    tiny_tokenizer(chat_template=chat_template).save_pretrained(folder)
+    return Path(folder)
