@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marksheet.stats.inputs import (
-    ClusterNumbers,
     Floats,
     Integers,
     Labels,
     as_scores,
     check_not_negative,
+    number_shared_clusters,
 )
 from marksheet.stats.interval import Estimate, mean_interval
 
@@ -105,24 +105,25 @@ class _Scored:
 def combine(samples: Sequence[Sample], axis_weights: Mapping[str, float]) -> Combined:
     """Each axis's score and the composite. An axis that `axis_weights` does not name weighs 1."""
     check_members(samples, axis_weights)
-    numbering = ClusterNumbers()
-    scored = {}
-    for sample in samples:
-        scores = as_scores(sample.scores, f"{sample.name}: scores")
-        clusters = numbering.of(sample.clusters, scores.size, f"{sample.name}: ")
-        estimate = mean_interval(scores, clusters)
-        scored[sample.name] = _Scored(estimate, sample.chance, clusters, scores - estimate.value)
+    scores = {sample.name: as_scores(sample.scores, f"{sample.name}: scores") for sample in samples}
+    clusters = number_shared_clusters({s.name: (s.clusters, scores[s.name].size) for s in samples})
+    scored = {s.name: _score(scores[s.name], clusters[s.name], s.chance) for s in samples}
 
     def weighted(factors: Factors) -> Estimate:
         parts = [scored[name] for name in factors]
-        return _weighted_sum(parts, np.array(list(factors.values())), len(numbering))
+        return _weighted_sum(parts, np.array(list(factors.values())))
 
     axes = {axis: weighted(factors) for axis, factors in axis_factors(samples).items()}
     composite = composite_factors(samples, axis_weights)
     return Combined(axes, weighted(composite) if composite else None)
 
 
-def _weighted_sum(parts: Sequence[_Scored], factors: Floats, n_clusters: int) -> Estimate:
+def _score(scores: Floats, clusters: Integers, chance: float) -> _Scored:
+    estimate = mean_interval(scores, clusters)
+    return _Scored(estimate, chance, clusters, scores - estimate.value)
+
+
+def _weighted_sum(parts: Sequence[_Scored], factors: Floats) -> Estimate:
     """Adds up the benchmarks' own intervals, each side apart (MOVER; Zou and Donner 2008).
 
     So an axis with one benchmark has that benchmark's interval, and never disagrees with it.
@@ -130,7 +131,7 @@ def _weighted_sum(parts: Sequence[_Scored], factors: Floats, n_clusters: int) ->
     value = float(factors @ [part.estimate.value - part.chance for part in parts])
     below = factors * [part.estimate.value - part.estimate.low for part in parts]
     above = factors * [part.estimate.high - part.estimate.value for part in parts]
-    correlation = _correlation(parts, n_clusters)
+    correlation = _correlation(parts)
     return Estimate(
         value,
         value - math.sqrt(below @ correlation @ below),
@@ -138,9 +139,10 @@ def _weighted_sum(parts: Sequence[_Scored], factors: Floats, n_clusters: int) ->
     )
 
 
-def _correlation(parts: Sequence[_Scored], n_clusters: int) -> Floats:
+def _correlation(parts: Sequence[_Scored]) -> Floats:
     """How the benchmarks' errors move together; 0 for two that share no cluster."""
-    sums = np.array([np.bincount(p.clusters, p.residuals, minlength=n_clusters) for p in parts])
+    width = max(int(part.clusters.max()) for part in parts) + 1
+    sums = np.array([np.bincount(p.clusters, p.residuals, minlength=width) for p in parts])
     lengths = np.linalg.norm(sums, axis=1, keepdims=True)
     directions = sums / np.where(lengths > 0, lengths, 1)
     # In a few passages a negative correlation is luck, and could shrink the interval to nothing.

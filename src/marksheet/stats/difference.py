@@ -12,7 +12,14 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marksheet.stats.inputs import ClusterNumbers, Floats, Integers, Labels, as_paired_scores
+from marksheet.stats.inputs import (
+    Floats,
+    Integers,
+    Labels,
+    as_paired_scores,
+    number_clusters,
+    sum_by,
+)
 from marksheet.stats.interval import t_95
 from marksheet.stats.significance import sign_flip_test
 
@@ -77,7 +84,7 @@ def paired_difference(
     (-0.5, 0.125)
     """
     before, after = as_paired_scores(baseline, candidate)
-    numbers = ClusterNumbers().of(clusters, before.size)
+    numbers = number_clusters(clusters, before.size)
     # The scale is unknown, so it is read from the scores: 0/100 must act as 0/1 does.
     both = np.concatenate([before, after])
     top = float(np.abs(both).max()) or 1.0
@@ -98,13 +105,13 @@ def _summarise(differences: Floats, clusters: Integers, flip: float, limit: floa
     n, mean = differences.size, float(differences.mean())
     sizes = np.bincount(clusters)
     present = np.flatnonzero(sizes > 0)
-    sums = np.bincount(clusters, differences)[present].astype(np.float64, copy=False)
+    sums = sum_by(clusters, differences)[present]
     count = present.size
     if count > 1:
         residuals = (sums - mean * sizes[present]) * (math.sqrt(count / (count - 1)) / n)
     else:
         residuals = np.array([flip])  # one cluster cannot show how clusters vary: assume the worst
-    moves = np.abs(differences[differences != 0])
+    moves = np.abs(differences.compress(differences != 0))
     unseen = PSEUDO_FLIPS * (flip / n) ** 2
     if_independent = float(differences.var()) / max(n - 1, 1)
     inflation = (float(residuals @ residuals) + unseen) / (if_independent + unseen)
@@ -123,14 +130,8 @@ def _summarise(differences: Floats, clusters: Integers, flip: float, limit: floa
 
 def measure(terms: Terms) -> PairedDifference:
     """The weighted sum of the changes' means. A cluster that they share counts as one."""
-    width = max(int(change.clusters[-1]) for _, change in terms) + 1
-    sums, residuals, seen = np.zeros(width), np.zeros(width), np.zeros(width, dtype=bool)
-    for factor, change in terms:
-        sums[change.clusters] += factor / change.n * change.sums
-        residuals[change.clusters] += factor * change.residuals
-        seen[change.clusters] = True
-    n_clusters = int(np.count_nonzero(seen))
-
+    sums, residuals = _by_cluster(terms)
+    n_clusters = sums.size
     delta = sum(factor * change.mean for factor, change in terms)
     unseen = sum(factor**2 * change.unseen_variance for factor, change in terms)
     standard_error = math.sqrt(residuals @ residuals + unseen)
@@ -148,6 +149,17 @@ def measure(terms: Terms) -> PairedDifference:
         n_clusters=n_clusters,
         standard_error=standard_error,
     )
+
+
+def _by_cluster(terms: Terms) -> tuple[Floats, Floats]:
+    """Each distinct cluster's share of the weighted sum, and of its error."""
+    sums = np.concatenate([factor / change.n * change.sums for factor, change in terms])
+    residuals = np.concatenate([factor * change.residuals for factor, change in terms])
+    clusters = np.concatenate([change.clusters for _, change in terms])
+    if np.all(clusters[1:] > clusters[:-1]):
+        return sums, residuals  # none is shared
+    _, distinct = np.unique(clusters, return_inverse=True)
+    return sum_by(distinct, sums), sum_by(distinct, residuals)
 
 
 def _degrees_of_freedom(terms: Terms) -> float:

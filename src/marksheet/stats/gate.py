@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from marksheet.stats.composite import Factors, axis_factors, check_members, composite_factors
 from marksheet.stats.difference import Change, PairedDifference, Terms, benchmark_change, measure
 from marksheet.stats.inputs import (
-    ClusterNumbers,
     Floats,
     Integers,
     Labels,
     as_paired_scores,
     check_alpha,
     check_not_negative,
+    number_shared_clusters,
 )
 from marksheet.stats.sensitivity import items_needed, smallest_drop
 from marksheet.stats.significance import holm
@@ -148,8 +148,11 @@ def _verdict(row: _Row, seen: PairedDifference, significant: bool) -> Verdict:
 def _rows(
     pairings: Sequence[Pairing], axis_weights: Mapping[str, float], tolerance: float
 ) -> list[_Row]:
-    numbering = ClusterNumbers()
-    benchmarks = {pairing.name: _prepare(pairing, numbering) for pairing in pairings}
+    sides = {p.name: as_paired_scores(p.baseline, p.candidate, f"{p.name}: ") for p in pairings}
+    clusters = number_shared_clusters(
+        {p.name: (p.clusters, sides[p.name][0].size) for p in pairings}
+    )
+    benchmarks = {p.name: _prepare(p, *sides[p.name], clusters[p.name]) for p in pairings}
 
     def row(level: Level, name: str, factors: Factors, gated: bool, tolerance: float) -> _Row:
         parts = [(factor, benchmarks[member]) for member, factor in factors.items()]
@@ -178,13 +181,12 @@ def _overall(benchmarks: Sequence[_Benchmark], tolerance: float) -> _Row:
     return _Row("overall", "overall", True, tolerance, parts, [(1.0, change)])
 
 
-def _prepare(pairing: Pairing, numbering: ClusterNumbers) -> _Benchmark:
-    prefix = f"{pairing.name}: "
-    check_not_negative(pairing.tolerance, f"{prefix}tolerance")
-    baseline, candidate = as_paired_scores(pairing.baseline, pairing.candidate, prefix)
+def _prepare(
+    pairing: Pairing, baseline: Floats, candidate: Floats, clusters: Integers
+) -> _Benchmark:
+    check_not_negative(pairing.tolerance, f"{pairing.name}: tolerance")
     if pairing.identical and not np.array_equal(baseline, candidate):
-        raise ValueError(f"{prefix}marked as the very same result, but the scores differ")
-    clusters = numbering.of(pairing.clusters, baseline.size, prefix)
+        raise ValueError(f"{pairing.name}: marked as the very same result, but the scores differ")
     was_right, was_wrong = baseline == 1, baseline == 0
     is_right, is_wrong = candidate == 1, candidate == 0
     baseline_mean = float(baseline.mean())

@@ -1,8 +1,8 @@
 """Checks what callers pass, and turns it into arrays."""
 
 import math
-from collections.abc import Hashable, Iterable
-from typing import TypeAlias
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.intp]
 Labels: TypeAlias = Iterable[Hashable] | None
 """One cluster label for each item, or None where every item stands alone."""
+
+_LARGEST_PLAIN_LABEL = 100_000  # sums by cluster are kept in arrays that labels index
 
 
 def as_numbers(values: ArrayLike, what: str) -> Floats:
@@ -60,31 +62,48 @@ def check_alpha(alpha: float) -> None:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha}")
 
 
-class ClusterNumbers:
-    """Numbers clusters from 0, giving a label the same number in every benchmark."""
+def number_clusters(labels: Labels, items: int) -> Integers:
+    """The cluster of each of `items` items, as a number from 0."""
+    return number_shared_clusters({"": (labels, items)})[""]
 
-    def __init__(self) -> None:
-        self._known: dict[Hashable, int] = {}
 
-    def __len__(self) -> int:
-        return len(self._known)
+def number_shared_clusters(benchmarks: Mapping[str, tuple[Labels, int]]) -> dict[str, Integers]:
+    """Numbers each benchmark's labels, given with its item count. Equal labels get one number."""
+    arrays = {name: labels for name, (labels, _) in benchmarks.items() if _is_numbered(labels)}
+    if len(arrays) == len(benchmarks):
+        numbers = {name: labels.astype(np.intp) for name, labels in arrays.items()}
+    else:
+        known: dict[Hashable, int] = {}
+        numbers = {name: _number(*given, known) for name, given in benchmarks.items()}
+    for name, (_, items) in benchmarks.items():
+        if numbers[name].size != items:
+            what = f"{name}: clusters" if name else "clusters"
+            raise ValueError(f"{what} has {numbers[name].size} labels for {items} items")
+    return numbers
 
-    def of(self, labels: Labels, items: int, prefix: str = "") -> Integers:
-        """The cluster number of each of `items` items."""
-        if labels is None:
-            labels = [object() for _ in range(items)]
-        known = self._known
-        try:
-            listed = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-            numbers = [known.setdefault(label, len(known)) for label in listed]
-        except TypeError as error:
-            raise ValueError(
-                f"{prefix}clusters must be a list of hashable labels: {error}"
-            ) from None
-        if len(numbers) != items:
-            raise ValueError(f"{prefix}clusters has {len(numbers)} labels for {items} items")
-        # NaN differs from itself, so missing labels would pass as independent items.
-        has_floats = any(issubclass(kind, float | np.floating) for kind in set(map(type, listed)))
-        if has_floats and any(label != label for label in listed):
-            raise ValueError(f"{prefix}clusters has a label that is NaN")
-        return np.array(numbers, dtype=np.intp)
+
+def _is_numbered(labels: Labels) -> TypeGuard[Integers]:
+    """Small whole numbers serve as they are, which is many times faster than hashing them."""
+    if not isinstance(labels, np.ndarray) or labels.ndim != 1 or labels.dtype.kind not in "iu":
+        return False
+    return bool(labels.size and labels.min() >= 0 and labels.max() < _LARGEST_PLAIN_LABEL)
+
+
+def _number(labels: Labels, items: int, known: dict[Hashable, int]) -> Integers:
+    if labels is None:
+        labels = [object() for _ in range(items)]
+    try:
+        listed = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        numbers = [known.setdefault(label, len(known)) for label in listed]
+    except TypeError as error:
+        raise ValueError(f"clusters must be a list of hashable labels: {error}") from None
+    # NaN differs from itself, so missing labels would pass as independent items.
+    has_floats = any(issubclass(kind, float | np.floating) for kind in set(map(type, listed)))
+    if has_floats and any(label != label for label in listed):
+        raise ValueError("clusters has a label that is NaN")
+    return np.array(numbers, dtype=np.intp)
+
+
+def sum_by(clusters: Integers, values: Floats) -> Floats:
+    """The sum of `values` in each cluster, indexed by its number."""
+    return np.bincount(clusters, values).astype(np.float64, copy=False)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from marksheet.stats.inputs import ClusterNumbers, Floats, Integers, Labels, as_scores
+from marksheet.stats.inputs import Floats, Integers, Labels, as_scores, number_clusters
 
 Z_95 = float(special.ndtri(0.975))
 
@@ -33,7 +33,7 @@ def score_interval(scores: ArrayLike, clusters: Labels = None) -> Estimate:
     be independent. Scores outside 0 to 1 get Student's interval at that size instead.
     """
     values = as_scores(scores, "scores")
-    return mean_interval(values, ClusterNumbers().of(clusters, values.size))
+    return mean_interval(values, number_clusters(clusters, values.size))
 
 
 def mean_interval(scores: Floats, clusters: Integers) -> Estimate:

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-import numpy as np
-
 from marksheet.stats.composite import Sample, combine, composite_factors
 from marksheet.stats.difference import benchmark_change, measure
-from marksheet.stats.inputs import ClusterNumbers, as_scores, check_alpha
+from marksheet.stats.inputs import as_scores, check_alpha, number_shared_clusters
 from marksheet.stats.interval import Estimate
 from marksheet.stats.significance import holm
 
@@ -68,7 +66,7 @@ def _two_sided_p_values(
         model: {sample.name: as_scores(sample.scores, sample.name) for sample in samples}
         for model, samples in cards.items()
     }
-    sizes = {model: {name: np.size(s) for name, s in scores[model].items()} for model in cards}
+    sizes = {model: {name: s.size for name, s in scores[model].items()} for model in cards}
     first = next(iter(cards))
     for model in cards:
         if sizes[model] != sizes[first]:
@@ -76,8 +74,9 @@ def _two_sided_p_values(
                 f"models must be ranked on the same items, but {first} has {sizes[first]} "
                 f"and {model} has {sizes[model]}"
             )
-    numbering = ClusterNumbers()
-    clusters = {s.name: numbering.of(s.clusters, sizes[first][s.name]) for s in cards[first]}
+    clusters = number_shared_clusters(
+        {s.name: (s.clusters, sizes[first][s.name]) for s in cards[first]}
+    )
     factors = composite_factors(cards[first], axis_weights)
 
     p_values = []

@@ -23,7 +23,7 @@ def sign_flip_test(sums: Floats, unit: float) -> tuple[float, float]:
     multiples of `unit`, as with right-or-wrong scores, the p-values are exact; with one item a
     cluster, that is McNemar's (1947) exact test.
     """
-    sums = sums[sums != 0]
+    sums = sums.compress(sums != 0)
     if sums.size == 0:
         return 1.0, 1.0
     if np.abs(sums).sum() <= _MOST_EXACT_STEPS * unit:
