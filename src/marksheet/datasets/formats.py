@@ -1,0 +1,135 @@
+"""Bytes to rows. What cannot be parsed is an error here; what is merely missing reads as empty,
+so that validation can name the item."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from marksheet.datasets.files import DataFile
+from marksheet.errors import DataError
+
+_CURE = "Mend it, or get the file again."
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One record of a file, which knows where it came from."""
+
+    fields: Mapping[str, object]
+    where: str
+
+    def text(self, key: str) -> str:
+        return self.as_text(self.fields.get(key), key)
+
+    def texts(self, key: str) -> list[str]:
+        return [self.as_text(value, key) for value in self.values(key)]
+
+    def values(self, key: str) -> Sequence[object]:
+        return self.as_list(self.fields.get(key), key)
+
+    def row(self, key: str) -> "Row":
+        return self._as_row(self.fields.get(key), key)
+
+    def rows(self, key: str) -> list["Row"]:
+        return [self._as_row(value, key) for value in self.values(key)]
+
+    def as_text(self, value: object, key: str) -> str:
+        if isinstance(value, dict | list):
+            raise self.wrong(key, "text")
+        return "" if value is None else unix_newlines(str(value))
+
+    def as_list(self, value: object, key: str) -> Sequence[object]:
+        if value is not None and not isinstance(value, list):
+            raise self.wrong(key, "a list")
+        return value or []
+
+    def wrong(self, key: str, expected: str) -> DataError:
+        return DataError(f'{self.where}: "{key}" should hold {expected}. {_CURE}')
+
+    def _as_row(self, value: object, key: str) -> "Row":
+        if value is not None and not isinstance(value, dict):
+            raise self.wrong(key, "an object")
+        return Row(value or {}, self.where)
+
+
+def unix_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def json_object(file: DataFile) -> Row:
+    return _parse_json(_decode(file.content, file, 1), file, 1)
+
+
+def json_lines(file: DataFile) -> Iterator[Row]:
+    # Split as bytes: str.splitlines would also break at U+0085 and U+2028, which real text has.
+    for number, line in enumerate(io.BytesIO(file.content), start=1):
+        if text := _decode(line, file, number).strip():
+            yield _parse_json(text, file, number)
+
+
+def csv_rows(file: DataFile, columns: Sequence[str]) -> Iterator[Row]:
+    """The rows of a file without a header."""
+    reader = csv.reader(io.StringIO(_decode(file.content, file, 1), newline=""), strict=True)
+    start = 1
+    try:
+        for cells in reader:
+            where, start = f"{file.shown_as}, line {start}", reader.line_num + 1
+            if not any(cell.strip() for cell in cells):
+                continue
+            # In a short row there is no telling which cell was left out.
+            if len(cells) < len(columns) or any(cells[len(columns) :]):
+                raise DataError(
+                    f"{where}: expected {len(columns)} comma-separated columns "
+                    f"({', '.join(columns)}) but found {len(cells)}. {_CURE}"
+                )
+            yield Row(dict(zip(columns, cells, strict=False)), where)
+    except csv.Error as error:
+        raise DataError(
+            f"{file.shown_as}, line {start}: not comma-separated values ({error}). {_CURE}"
+        ) from error
+
+
+def parquet_rows(file: DataFile, columns: Sequence[str]) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(pa.BufferReader(file.content))
+        if missing := [name for name in columns if name not in table.schema_arrow.names]:
+            raise DataError(
+                f"{file.shown_as} lacks the columns {', '.join(missing)}. "
+                "It is from another hub repository: get the one that docs/data.md names."
+            )
+        batches = table.iter_batches(batch_size=1024, columns=columns, use_threads=False)
+        records = (record for batch in batches for record in batch.to_pylist())
+        for number, record in enumerate(records):
+            yield Row(record, f"{file.shown_as}, row {number}")
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(
+            f"{file.shown_as} is truncated, or is not Parquet. "
+            "Download it again; in a git clone, run `git lfs pull`."
+        ) from error
+
+
+def _decode(content: bytes, file: DataFile, first_line: int) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = first_line + content.count(b"\n", 0, error.start)
+        raise DataError(
+            f"{file.shown_as}, line {line}: not UTF-8 text. Save it as UTF-8, or get it again."
+        ) from error
+
+
+def _parse_json(text: str, file: DataFile, first_line: int) -> Row:
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise DataError(f"{file.shown_as}, line {line}: not JSON ({error.msg}). {_CURE}") from error
+    where = f"{file.shown_as}, line {first_line}"
+    if not isinstance(value, dict):
+        raise DataError(f"{where}: expected a JSON object. {_CURE}")
+    return Row(value, where)

@@ -1,0 +1,80 @@
+"""Downloads a dataset: from the hub at a pinned revision, else from its authors."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from marksheet.datasets.catalog import dataset_named
+from marksheet.datasets.dataset import Dataset
+from marksheet.datasets.files import read_archive, read_files
+from marksheet.datasets.release import Release, read_release
+from marksheet.errors import DataError
+from marksheet.progress import Progress
+
+
+class SourceUnavailable(DataError):
+    def __init__(self, dataset: Dataset, reasons: list[str]) -> None:
+        cure = (
+            f'Put {dataset.layout} in a folder "{dataset.name}", '
+            "and give that folder's parent with --data."
+        )
+        lines = [f"{dataset.title} could not be downloaded.", *(f"  {r}" for r in reasons), cure]
+        super().__init__("\n".join(lines))
+        # One line for each source that was tried.
+        self.reasons = reasons
+
+
+def from_network(dataset: str, downloads: Path, progress: Progress) -> Release:
+    """Files are kept under `downloads`, which may be deleted at any time."""
+    known = dataset_named(dataset)
+    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+        raise SourceUnavailable(known, ["HF_HUB_OFFLINE is set, so no source was tried"])
+    reasons = []
+    for name, source in (("hub", _from_hub), ("authors", _from_authors)):
+        try:
+            release = source(known, downloads / dataset, progress)
+        except DataError as error:
+            reasons.append(f"{name}: {error}")
+            continue
+        if any(release.test_counts.values()):
+            return release
+        reasons.append(f"{name}: its files hold no test items")
+    raise SourceUnavailable(known, reasons)
+
+
+def _from_hub(dataset: Dataset, folder: Path, progress: Progress) -> Release:
+    # Not hf_hub_download: it waits and retries when there is no network, and checks no checksum.
+    from huggingface_hub import constants, get_token, hf_hub_url
+
+    from marksheet.datasets.download import NotFoundError, download
+
+    hub = dataset.hub
+    endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+    token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    paths = []
+    for file in hub.files:
+        url = hf_hub_url(
+            hub.repo, file.path, repo_type="dataset", revision=hub.revision, endpoint=endpoint
+        )
+        label = f"{dataset.title} {file.path}"
+        try:
+            download(url, folder / file.path, file.sha256, progress, label=label, headers=headers)
+        except NotFoundError:
+            if file.required:
+                raise
+            progress.warn(f"The hub has no {label}, so there are fewer few-shot examples, or none.")
+        else:
+            paths.append(folder / file.path)
+    origin = f"hub: {hub.repo}@{hub.revision[:12]}"
+    return read_release(dataset, read_files(paths, dataset.identify), origin, authentic=True)
+
+
+def _from_authors(dataset: Dataset, folder: Path, progress: Progress) -> Release:
+    from marksheet.datasets.download import download
+
+    url = dataset.authors.url
+    archive = folder / PurePosixPath(url).name
+    label = f"{dataset.title} {archive.name}"
+    download(url, archive, dataset.authors.sha256, progress, label=label)
+    files = read_archive(archive, dataset.identify)
+    return read_release(dataset, files, f"authors: {archive.name}", authentic=True)
