@@ -124,7 +124,7 @@ def _score(scores: Floats, clusters: Integers, chance: float) -> _Scored:
 
 
 def _weighted_sum(parts: Sequence[_Scored], factors: Floats) -> Estimate:
-    """Adds up the benchmarks' own intervals, each side apart (MOVER; Zou and Donner 2008).
+    """Adds up the benchmarks' own intervals, each side apart (Zou, Huang and Zhang 2009).
 
     So an axis with one benchmark has that benchmark's interval, and never disagrees with it.
     """
@@ -146,6 +146,6 @@ def _correlation(parts: Sequence[_Scored]) -> Floats:
     lengths = np.linalg.norm(sums, axis=1, keepdims=True)
     directions = sums / np.where(lengths > 0, lengths, 1)
     # In a few passages a negative correlation is luck, and could shrink the interval to nothing.
-    correlation: Floats = np.clip(directions @ directions.T, 0, 1)
+    correlation: Floats = np.clip(np.einsum("ig,jg->ij", directions, directions), 0, 1)
     np.fill_diagonal(correlation, 1)
     return correlation

@@ -52,7 +52,8 @@ class Change:
     clusters: Integers
     sums: Floats
     residuals: Floats
-    """Each cluster's share of the error of `mean`; their squares add up to its variance."""
+    """Each cluster's share of the error of `mean`; their squares add up to its `variance`."""
+    variance: float
     flip: float
     """How far one item's score moves when it goes from right to wrong."""
     smallest_move: float
@@ -112,15 +113,17 @@ def _summarise(differences: Floats, clusters: Integers, flip: float, limit: floa
     else:
         residuals = np.array([flip])  # one cluster cannot show how clusters vary: assume the worst
     moves = np.abs(differences.compress(differences != 0))
+    variance = float(np.square(residuals).sum())
     unseen = PSEUDO_FLIPS * (flip / n) ** 2
     if_independent = float(differences.var()) / max(n - 1, 1)
-    inflation = (float(residuals @ residuals) + unseen) / (if_independent + unseen)
+    inflation = (variance + unseen) / (if_independent + unseen)
     return Change(
         n=n,
         mean=mean,
         clusters=present,
         sums=sums,
         residuals=residuals,
+        variance=variance,
         flip=flip,
         smallest_move=float(moves.min(initial=flip)),
         limit=limit,
@@ -134,7 +137,7 @@ def measure(terms: Terms) -> PairedDifference:
     n_clusters = sums.size
     delta = sum(factor * change.mean for factor, change in terms)
     unseen = sum(factor**2 * change.unseen_variance for factor, change in terms)
-    standard_error = math.sqrt(residuals @ residuals + unseen)
+    standard_error = math.sqrt(np.square(residuals).sum() + unseen)
     reach = t_95(min(_degrees_of_freedom(terms), n_clusters - 1)) * standard_error
     limit = sum(factor * change.limit for factor, change in terms)
     unit = min(factor / change.n * change.smallest_move for factor, change in terms)
@@ -164,8 +167,6 @@ def _by_cluster(terms: Terms) -> tuple[Floats, Floats]:
 
 def _degrees_of_freedom(terms: Terms) -> float:
     """Satterthwaite's (1946) approximation; for one benchmark, its clusters less one."""
-    variances = np.array(
-        [factor**2 * (c.residuals @ c.residuals + c.unseen_variance) for factor, c in terms]
-    )
+    variances = np.array([factor**2 * (c.variance + c.unseen_variance) for factor, c in terms])
     own = np.array([max(change.clusters.size - 1, 1) for _, change in terms])
     return float(1 / (np.square(variances / variances.sum()) / own).sum())

@@ -7,8 +7,9 @@ from scipy import special
 from marksheet.stats.difference import PairedDifference, Terms
 from marksheet.stats.interval import Z_95
 
+POWER = 0.8
 Z_POWER = 0.84  # a drop this many standard errors past the line is caught four times in five
-_HALVINGS = 30
+_HALVINGS = 20
 
 
 def smallest_drop(
@@ -18,18 +19,24 @@ def smallest_drop(
 
     None if there is no such drop within `room`, which is all that the baseline has to lose.
     """
-    if 0.5**seen.n_clusters > level:
-        return None  # not significant even if every cluster got worse
+    fewest_falls = math.ceil(-math.log2(level))  # each cluster that falls halves the p-value
+    if seen.n_clusters < fewest_falls:
+        return None
     z = -float(special.ndtri(level))
     everything = sum(factor * change.flip for factor, change in terms)
     variance_of_flips = sum((f * c.flip) ** 2 * c.design_effect / c.n for f, c in terms)
     one_item = _one_item(terms)
+    tries_in_a_cluster = max(sum(c.n / c.design_effect for _, c in terms) / seen.n_clusters, 1)
 
     def is_caught(drop: float) -> bool:
         # A drop is made of flips, which are noise of their own.
         flipped = min(drop / everything, 1.0)
         error = math.sqrt(seen.standard_error**2 + flipped * (1 - flipped) * variance_of_flips)
-        return drop >= max(z * error + one_item, tolerance) + Z_POWER * error
+        if drop < max(z * error + one_item, tolerance) + Z_POWER * error:
+            return False
+        # In a handful of clusters the normal curve promises too much: enough of them must fall.
+        falls = 1 - (1 - flipped) ** tries_in_a_cluster
+        return bool(special.bdtrc(fewest_falls - 1, seen.n_clusters, falls) >= POWER)
 
     if not is_caught(room):
         return None
