@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from lm_eval.api.instance import Instance
-from tqdm import tqdm
+from tqdm import tqdm  # type: ignore[import-untyped, unused-ignore]
 
 from marksheet.backends.encoding import PairEncoder, slabs
 from marksheet.backends.spec import Likelihood, Pair, ScoringPath

@@ -27,6 +27,7 @@ class StockLM(HFLM):  # type: ignore[misc]
     """Scores as HFLM does. It also counts truncated tokens, and refuses a broken checkpoint."""
 
     AUTO_MODEL_CLASS: Any
+    logits_cache: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -47,9 +48,14 @@ class StockLM(HFLM):  # type: ignore[misc]
         self._truncated = [
             self._overflow(pair, len(context), len(tail)) for pair, context, tail in requests
         ]
-        answers: list[tuple[float, bool]] = super()._loglikelihood_tokens(
-            requests, disable_tqdm=disable_tqdm, **options
-        )
+        cache_allowed = self.logits_cache
+        self.logits_cache = cache_allowed and not _splits_one_input_twice(requests)
+        try:
+            answers: list[tuple[float, bool]] = super()._loglikelihood_tokens(
+                requests, disable_tqdm=disable_tqdm, **options
+            )
+        finally:
+            self.logits_cache = cache_allowed
         # NaN loses every comparison, so the first option would win every question.
         if any(math.isnan(value) for value, _ in answers):
             raise ModelError(
@@ -108,3 +114,9 @@ class StockLM(HFLM):  # type: ignore[misc]
                 super()._create_model(*args, **kwargs)
         finally:
             self.AUTO_MODEL_CLASS = auto_class
+
+
+def _splits_one_input_twice(requests: Sequence[TokenRequest]) -> bool:
+    """HFLM's logits cache would score the shorter continuation at the longer one's positions."""
+    splits = {(hash((*context, *tail[:-1])), len(tail)) for _, context, tail in requests}
+    return len(splits) > len({tokens for tokens, _ in splits})

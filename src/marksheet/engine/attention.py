@@ -46,7 +46,7 @@ class _DeviceBatch:
 
 
 @dataclass(eq=False)
-class _MaskRule:
+class MaskRule:
     """Stands where the model expects its mask, and becomes tensors when a layer first uses it."""
 
     allows: Callable[..., Tensor]
@@ -95,7 +95,7 @@ class TrieAttention:
         query: Tensor,
         key: Tensor,
         value: Tensor,
-        rule: _MaskRule,
+        rule: MaskRule,
         scale: float | None,
         softcap: float | None,
     ) -> Tensor:
@@ -127,7 +127,7 @@ class TrieAttention:
 
 def _gather(states: Tensor, slots: Tensor, tiles: int) -> Tensor:
     """[slot, head, channel] -> [tile, head, slot of the tile, channel]"""
-    return states.index_select(0, slots).unflatten(0, (tiles, -1)).transpose(1, 2)
+    return states.index_select(0, slots).view(tiles, -1, *states.shape[1:]).transpose(1, 2)
 
 
 def _mix(
@@ -151,10 +151,10 @@ _current: ContextVar[TrieAttention] = ContextVar("trie_attention")
 
 def _mask_interface(
     mask_function: Callable[..., Tensor], use_vmap: bool = False, **_: Any
-) -> _MaskRule:
+) -> MaskRule:
     if use_vmap:
         raise UnsupportedModel("its attention mask depends on more than positions")
-    return _MaskRule(mask_function)
+    return MaskRule(mask_function)
 
 
 def _attention_interface(
@@ -167,7 +167,7 @@ def _attention_interface(
     softcap: float | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    if not isinstance(attention_mask, _MaskRule):
+    if not isinstance(attention_mask, MaskRule):
         raise UnsupportedModel("it builds an attention mask of its own")
     for name, other in others.items():
         if isinstance(other, Tensor) and name not in HARMLESS_TENSORS:

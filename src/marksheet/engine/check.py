@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from marksheet.engine.attention import UnsupportedModel
+from marksheet.engine.attention import MaskRule, UnsupportedModel
 from marksheet.engine.budget import Budget, is_out_of_memory
 from marksheet.engine.forward import TrieRunner
-from marksheet.engine.patching import configs_of, replaced
+from marksheet.engine.patching import configs_of, decoder_of, replaced
 from marksheet.engine.trie import Request, Tokens, build_trie
 
 PROBE_TOKENS = 48
@@ -38,9 +38,9 @@ def check_model(model: Any, text: Tokens) -> Agreement:
     """Scores a small trie cut from `text` both ways. Raises UnsupportedModel if they differ."""
     if getattr(model.config, "is_encoder_decoder", False):
         raise UnsupportedModel("it is an encoder-decoder model")
-    if getattr(model, "_is_stateful", False):
-        raise UnsupportedModel("it has recurrent layers, whose state would cross branches")
     try:
+        if any(isinstance(part, torch.nn.Conv1d) for part in decoder_of(model).modules()):
+            raise UnsupportedModel("its convolutions would mix tokens of different requests")
         requests = _probe(text, min(PROBE_TOKENS, longest_input(model) or PROBE_TOKENS))
         with _narrow_windows(model):
             fast = TrieRunner(model, PROBE_BUDGET).run(build_trie(requests))
@@ -50,8 +50,10 @@ def check_model(model: Any, text: Tokens) -> Agreement:
     except Exception as error:  # an unknown architecture can fail in any way
         if is_out_of_memory(error):
             raise
-        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
-        raise UnsupportedModel(f"it cannot run on a trie ({cause})") from error
+        if MaskRule.__name__ in str(error):
+            raise UnsupportedModel("it has attention code of its own") from error
+        cause = repr(error)[:160]
+        raise UnsupportedModel(f"it cannot run on a trie: {cause}") from error
 
 
 def compare(model: Any, requests: Sequence[Request], fast: NDArray[np.float32]) -> Agreement:

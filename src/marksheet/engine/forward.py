@@ -163,10 +163,8 @@ def _read(logits: Tensor, rows: Indices, targets: Indices) -> Tensor:
     """Each target's log-probability, and 1 where it is the likeliest token. Spoils `logits`."""
     logits = logits.float()
     row, target = upload(rows, logits.device), upload(targets, logits.device)
-    if logits.is_cpu:  # NumPy's argmax is vectorised, and torch's is not
-        likeliest = torch.from_numpy(logits.numpy().argmax(-1))
-    else:
-        likeliest = logits.argmax(-1)
+    # On the CPU, NumPy's argmax is several times faster than torch's.
+    likeliest = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
     logits -= logits.gather(1, likeliest[:, None])
     chosen = logits[row, target]
     logprobs = chosen - logits.exp_().sum(-1).log()[row]

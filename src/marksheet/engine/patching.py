@@ -22,7 +22,8 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 def decoder_of(model: Any) -> Any:
     """The body of the model: all but the projection onto the vocabulary."""
-    return model.get_decoder()
+    decoder = model.get_decoder()
+    return getattr(model, "model", model) if decoder is model else decoder  # as in Llama 4
 
 
 def configs_of(model: Any) -> list[Any]:
