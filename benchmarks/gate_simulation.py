@@ -59,7 +59,7 @@ class Report:
         cells = {
             table: setting,
             "nights": f"{nights:,}",
-            GATE: f"{low:.1%}" if low == high else f"{low:.1%} to {high:.1%}",
+            GATE: " to ".join(dict.fromkeys(f"{end:.1%}" for end in (low, high))),
             "target": _in_words(target),
             "result": ("met" if met else "missed") + (" (apart)" if apart else ""),
         }

@@ -153,7 +153,10 @@ def test_the_smallest_drop_solves_its_equation(n, flips, tolerance):
     assert drop == pytest.approx(line + 0.84 * error, rel=1e-3)
 
 
-@pytest.mark.parametrize("given", [{"n": 20, "passage": 4}, {"n": 24, "right": 0.2}])
+@pytest.mark.parametrize(
+    "given",
+    [{"n": 20, "passage": 4}, {"n": 18, "passage": 3, "right": 0.75}, {"n": 24, "right": 0.2}],
+)
 def test_no_smallest_drop_with_too_few_passages_or_too_little_to_lose(given):
     row = rows(pairing(**given))["a"]
     assert (row.verdict, row.smallest_drop) == ("inconclusive", None)

@@ -26,7 +26,9 @@ def smallest_drop(
     everything = sum(factor * change.flip for factor, change in terms)
     variance_of_flips = sum((f * c.flip) ** 2 * c.design_effect / c.n for f, c in terms)
     one_item = _one_item(terms)
-    tries_in_a_cluster = max(sum(c.n / c.design_effect for _, c in terms) / seen.n_clusters, 1)
+    # A cluster's items fall partly together, and a small sample cannot show how far. So a cluster
+    # gets a number of chances to fall that is midway, by ratio, between one and one for each item.
+    chances = math.sqrt(seen.n / seen.n_clusters)
 
     def is_caught(drop: float) -> bool:
         # A drop is made of flips, which are noise of their own.
@@ -35,7 +37,7 @@ def smallest_drop(
         if drop < max(z * error + one_item, tolerance) + Z_POWER * error:
             return False
         # In a handful of clusters the normal curve promises too much: enough of them must fall.
-        falls = 1 - (1 - flipped) ** tries_in_a_cluster
+        falls = 1 - (1 - flipped) ** chances
         return bool(special.bdtrc(fewest_falls - 1, seen.n_clusters, falls) >= POWER)
 
     if not is_caught(room):
