@@ -16,9 +16,8 @@ from marksheet.hashing import digest
 class Correction:
     # As the user wrote them: letters or option texts. Empty where the item is dropped.
     gold: tuple[str, ...]
-    # Set by `gold_letter` and `gold_text`, which settle what `gold` leaves open.
-    by_letter: bool
-    by_text: bool
+    # Set by `gold_letter`, for items whose options are themselves letters.
+    letters_only: bool
     reason: str
     # The start of an error message: the file and the line.
     where: str
@@ -31,7 +30,7 @@ class Corrections:
     @property
     def digest(self) -> str:
         """Covers what changes a score, so not the reasons, the comments or the order."""
-        return digest({key: [c.gold, c.by_letter, c.by_text] for key, c in self.by_id.items()})
+        return digest({key: [c.gold, c.letters_only] for key, c in self.by_id.items()})
 
     def apply(self, items: Iterable[Item]) -> list[Item]:
         """Corrections for items that are not among these are passed over."""
@@ -79,10 +78,7 @@ def _place(answer: str, item: Item, correction: Correction) -> int:
     letters = list(ascii_uppercase[: len(item.options)])
     by_letter = [i for i, letter in enumerate(letters) if letter == answer.strip().upper()]
     by_text = [i for i, option in enumerate(item.options) if option.strip() == answer.strip()]
-    places = {
-        *(by_letter if correction.by_letter else ()),
-        *(by_text if correction.by_text else ()),
-    }
+    places = {*by_letter, *(() if correction.letters_only else by_text)}
     if len(places) == 1:
         return places.pop()
     listed = "; ".join(f'{a}: "{b}"' for a, b in zip(letters, item.options, strict=False))

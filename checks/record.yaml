@@ -1,0 +1,98 @@
+# The Great Expectations suite for ReCoRD. It is yours to edit.
+# An error stops the benchmark; a warning is stored and the run goes on. Each check sees the test
+# items and the few-shot examples, unless `rows` says otherwise. docs/data.md lists the columns.
+checks:
+  missing_id:
+    severity: error
+    message: The id is missing
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: id, regex: '\S'}
+
+  repeated_id:
+    severity: error
+    message: An id is used more than once
+    expect: expect_column_values_to_be_unique
+    kwargs: {column: id}
+
+  missing_passage:
+    severity: error
+    message: The passage is missing
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: context, regex: '\S'}
+
+  missing_passage_id:
+    severity: error
+    message: The passage's idx is missing
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: cluster, regex: '\S'}
+
+  missing_question:
+    severity: error
+    message: The query is missing
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: question, regex: '\S'}
+
+  missing_placeholder:
+    severity: error
+    message: The query has no @placeholder
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: question, regex: '@placeholder'}
+
+  option_count:
+    severity: error
+    message: The passage has no candidate entities
+    expect: expect_column_values_to_be_between
+    kwargs: {column: option_count, min_value: 1}
+
+  empty_option:
+    severity: error
+    message: A candidate entity is empty
+    expect: expect_column_values_to_be_between
+    kwargs: {column: empty_options, max_value: 0}
+
+  missing_gold:
+    severity: error
+    message: The gold answer is missing
+    expect: expect_column_values_to_be_between
+    kwargs: {column: gold_count, min_value: 1}
+
+  gold_outside_options:
+    severity: error
+    message: An answer is not one of the candidate entities
+    expect: expect_column_values_to_be_between
+    kwargs: {column: gold_outside_options, max_value: 0}
+
+  repeated_row:
+    severity: warning
+    message: The same passage and query occur more than once
+    rows: test
+    expect: expect_column_values_to_be_unique
+    kwargs: {column: question_hash}
+
+  shot_in_test:
+    severity: warning
+    message: A few-shot example is also a test item
+    rows: shots
+    expect: expect_column_values_to_be_in_set
+    kwargs: {column: in_test_set, value_set: [false]}
+
+  skewed_labels:
+    severity: warning
+    message: More than 40% of the gold answers are in one position
+    rows: test
+    expect: expect_column_values_to_be_between
+    kwargs: {column: gold_position_share, max_value: 0.4}
+
+  control_characters:
+    severity: warning
+    message: The text has control characters
+    expect: expect_column_values_to_be_between
+    kwargs: {column: control_characters, max_value: 0}
+
+  official_count:
+    severity: warning
+    message: The official release has {official_count} test items
+    rows: test
+    skip_starter: true
+    expect: expect_table_row_count_to_equal
+    kwargs: {value: {$PARAMETER: official_count}}

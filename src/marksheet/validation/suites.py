@@ -1,0 +1,94 @@
+"""Checks a dataset against its suite, one subset at a time, and words what was found."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import get_args
+
+from marksheet.datasets.catalog import dataset_named
+from marksheet.datasets.dataset import Dataset
+from marksheet.datasets.items import Edition, Item
+from marksheet.validation.expectations import Failure, run_expectations
+from marksheet.validation.findings import Finding
+from marksheet.validation.suite_file import Check, Rows, SuiteFile, read_suite
+from marksheet.validation.table import item_table
+
+_IDS_IN_MESSAGE = 3
+
+
+def validate(
+    dataset: str, items: Sequence[Item], editions: Mapping[str, Edition], checks_dir: Path
+) -> list[Finding]:
+    """Findings by subset, then in the suite's order. `items` holds the few-shot pool too."""
+    known = dataset_named(dataset)
+    suite = read_suite(checks_dir / f"{dataset}.yaml")
+    findings: list[Finding] = []
+    for subset in known.subsets:
+        members = [item for item in items if item.subset == subset]
+        findings += _check_subset(known, subset, members, editions.get(subset), suite)
+    return findings
+
+
+def _check_subset(
+    dataset: Dataset, subset: str, items: Sequence[Item], edition: Edition | None, suite: SuiteFile
+) -> Iterator[Finding]:
+    # Not left to the suite: an empty table passes every row-wise expectation.
+    if not any(item.split == "test" for item in items):
+        message = f"There are no test items. Give the mirror {dataset.layout}."
+        yield Finding(
+            dataset=dataset.name, subset=subset, check="no_rows", severity="error", message=message
+        )
+        return
+    official_count = dataset.official_counts[subset]
+    failures = _run_suite(suite, items, edition, official_count)
+    for name, check in suite.checks.items():
+        if failure := failures.get(name):
+            ids = [_name_of(items, row) for row in failure.rows]
+            message = _sentence(check, failure, ids, [items[row] for row in failure.rows])
+            yield Finding(
+                dataset=dataset.name,
+                subset=subset,
+                check=name,
+                severity="error" if failure.crash is not None else check.severity,
+                message=message.replace("{official_count}", f"{official_count:,}", 1),
+                item_ids=list(dict.fromkeys(ids)),
+            )
+
+
+def _run_suite(
+    suite: SuiteFile, items: Sequence[Item], edition: Edition | None, official_count: int
+) -> dict[str, Failure]:
+    table = item_table(items)
+    suite.require_columns(list(table.columns))
+    failures: dict[str, Failure] = {}
+    for rows in get_args(Rows):
+        expectations = {
+            name: suite.expectation(name)
+            for name, check in suite.checks.items()
+            if check.rows == rows and not (check.skip_starter and edition == "starter")
+        }
+        chosen = table if rows == "all" else table[table["split"] == rows]
+        failures |= run_expectations(chosen, expectations, {"official_count": official_count})
+    return failures
+
+
+def _name_of(items: Sequence[Item], row: int) -> str:
+    """An item that lacks its id is named by its place in the subset."""
+    return items[row].id.strip() or f"(no id, item {row})"
+
+
+def _sentence(check: Check, failure: Failure, ids: list[str], items: list[Item]) -> str:
+    if failure.crash is not None:
+        cause = failure.crash.strip().partition("\n")[0].rstrip(".")
+        return f"The check could not run ({cause}). Mend its kwargs in the suite."
+    lead = check.message.strip().rstrip(".")
+    if not ids:
+        if failure.observed is None:
+            return f"{lead}."
+        observed = f"{failure.observed:,}" if type(failure.observed) is int else failure.observed
+        return f"{lead}: found {observed}."
+    shots = sum(item.split == "shots" for item in items)
+    counts = {"test item": len(items) - shots, "few-shot example": shots}
+    counted = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+    distinct = list(dict.fromkeys(ids))
+    shown = ", ".join(distinct[:_IDS_IN_MESSAGE]) + ", ..." * (len(distinct) > _IDS_IN_MESSAGE)
+    return f"{lead}: {counted} ({shown})."
