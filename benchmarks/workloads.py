@@ -138,7 +138,7 @@ def synthetic_race(questions: int) -> list[Pair]:
 
     pairs: list[Pair] = []
     while len(pairs) < 4 * questions:
-        passage = words(365, 135)
+        passage = words(340, 130)
         for _ in range(random.integers(3, 5)):
             context = f"w0 w1 {passage} w2 w3 w4 w1 {words(12, 4)} w2 w5 w1"
             pairs += [(context, " " + words(6.5, 3.5)) for _ in range(4)]

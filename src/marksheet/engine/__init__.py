@@ -2,7 +2,7 @@
 
 In the order that data flows: `trie` merges requests, `tiles` lays out one forward pass,
 `attention` and `forward` run it within a `budget`, and `check` proves it against the model's
-plain forward pass. `scoring` ties them together.
+plain forward pass. `scoring` ties them together; `patching` and `heap` serve the others.
 """
 
 from marksheet.engine.attention import UnsupportedModel

@@ -7,8 +7,9 @@ import torch
 
 from marksheet.engine.patching import configs_of
 
-# Matrix products are at full speed well before this; larger passes only fall out of the cache.
-CPU_ROWS = 1024
+# Half as many rows were 7% slower on one thread; twice as many were no faster.
+CPU_ROWS_PER_THREAD = 1024
+CPU_MOST_ROWS = 8192
 CPU_LOGIT_BYTES = 128 * 2**20
 GPU_MOST_ROWS = 16384
 GPU_MOST_LOGIT_BYTES = 2**30
@@ -37,7 +38,8 @@ def budget_for(model: Any) -> Budget:
     cards = {weight.device for weight in model.parameters() if weight.device.type == "cuda"}
     if cards:
         return budget_within(min(map(_free_bytes, cards)), config, model.dtype.itemsize)
-    return Budget(CPU_ROWS, _logit_rows(CPU_LOGIT_BYTES, config), tile_rows=64)
+    rows = min(CPU_ROWS_PER_THREAD * torch.get_num_threads(), CPU_MOST_ROWS)
+    return Budget(rows, _logit_rows(CPU_LOGIT_BYTES, config), tile_rows=64)
 
 
 def budget_within(free_bytes: int, config: Any, bytes_per_value: int) -> Budget:

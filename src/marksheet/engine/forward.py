@@ -1,7 +1,8 @@
 """Runs a model over a trie, pass by pass, and reads off the scored tokens."""
 
+import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from marksheet.engine.attention import KeysAndValues, TrieAttention, UnsupportedModel, upload
 from marksheet.engine.budget import Budget, is_out_of_memory
+from marksheet.engine.heap import freed_memory_kept
 from marksheet.engine.patching import configs_of, decoder_of, last_mlp_of, replaced
 from marksheet.engine.tiles import lay_out
 from marksheet.engine.trie import Indices, Trie
@@ -32,8 +34,12 @@ class TrieRunner:
         self.model = model
         self.budget = budget
 
-    @torch.no_grad()
     def run(self, trie: Trie) -> TokenScores:
+        on_cpu = self.model.device.type == "cpu"
+        with torch.no_grad(), freed_memory_kept() if on_cpu else nullcontext():
+            return self._run(trie)
+
+    def _run(self, trie: Trie) -> TokenScores:
         order = np.argsort(trie.target_rows, kind="stable")
         rows, targets = trie.target_rows[order], trie.target_tokens[order]
         # Results stay on the device until the end, so that no pass waits for the one before.
@@ -59,8 +65,10 @@ class TrieRunner:
 
     def _end_of_pass(self, start: int, size: int) -> int:
         """Even passes: a last one of a few rows would read all the weights for little work."""
-        passes_left = -((start - size) // self.budget.rows)
-        return start - (start - size) // passes_left
+        left = size - start
+        rows = math.ceil(left / math.ceil(left / self.budget.rows))
+        whole_tiles = rows + -rows % self.budget.tile_rows
+        return start + min(whole_tiles, self.budget.rows, left)
 
     def _run_pass(
         self,
