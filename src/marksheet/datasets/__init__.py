@@ -1,7 +1,7 @@
 """Sources, and one reader per dataset, that give items."""
 
 from marksheet.datasets.catalog import DATASETS
-from marksheet.datasets.corrections import Corrections, load_corrections
+from marksheet.datasets.corrections import Corrections, load_corrections, parse_corrections
 from marksheet.datasets.dataset import Dataset
 from marksheet.datasets.items import Edition, Item, Split
 from marksheet.datasets.mirror import from_mirror, read_mirror
@@ -31,6 +31,7 @@ __all__ = [
     "fullness",
     "load_corrections",
     "load_release",
+    "parse_corrections",
     "read_mirror",
     "save_release",
     "starter",

@@ -68,10 +68,20 @@ class Corrections:
 def load_corrections(path: Path) -> Corrections:
     if not path.exists():
         return Corrections()
-    # Imported late: most workspaces have no corrections, and pydantic is slow to import.
+    # Imported late, here and below: most workspaces have no corrections, and pydantic is slow.
+    from marksheet.yaml_files import read_text
+
+    shown_as = f"{path.parent.name}/{path.name}"
+    return parse_corrections(read_text(path, shown_as), shown_as)
+
+
+def parse_corrections(text: str, shown_as: str) -> Corrections:
+    """For the text that a run has kept of its corrections file."""
+    if not text:
+        return Corrections()
     from marksheet.datasets.corrections_file import read_corrections
 
-    return read_corrections(path)
+    return read_corrections(text, shown_as)
 
 
 def _place(answer: str, item: Item, correction: Correction) -> int:

@@ -1,10 +1,8 @@
 """Reads corrections/<dataset>.yaml: a list of entries, each with an id, a change and a reason."""
 
-from pathlib import Path
-
 from marksheet.datasets.corrections import Correction, Corrections
 from marksheet.errors import suggest
-from marksheet.yaml_files import YamlFile, read_yaml
+from marksheet.yaml_files import YamlFile, parse_yaml
 
 _KEYS = ("id", "gold", "gold_letter", "drop", "reason")
 _YES, _NO = ("true", "yes", "on"), ("false", "no", "off")
@@ -13,9 +11,9 @@ _SHAPE = (
 )
 
 
-def read_corrections(path: Path) -> Corrections:
+def read_corrections(text: str, shown_as: str) -> Corrections:
     # As text only, or YAML would change the id 0012 and the options "no" and "null".
-    file = read_yaml(path, f"{path.parent.name}/{path.name}", text_only=True)
+    file = parse_yaml(text, shown_as, text_only=True)
     entries = file.data or []
     if not isinstance(entries, list):
         raise file.error((), f"expected a list of corrections. {_SHAPE}")
