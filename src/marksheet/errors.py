@@ -1,8 +1,12 @@
 """Errors that people read: each names its cause and its cure, and carries an exit code."""
 
+import errno
+import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from difflib import get_close_matches
 from enum import IntEnum
+from pathlib import Path
 
 
 class ExitCode(IntEnum):
@@ -43,3 +47,23 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower(), names, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(names)}." if names else "There is none yet."
+
+
+def explain_crash(error: Exception, log: Path | None) -> MarksheetError:
+    """Any error as one that people read. The traceback of an unforeseen one goes to the log."""
+    if isinstance(error, MarksheetError):
+        return error
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return MarksheetError("The disk is full. Free some space and run the command again.")
+    if isinstance(error, PermissionError):
+        return MarksheetError(
+            f"{error.filename} cannot be used: {error.strerror}. Check its rights."
+        )
+    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    if log is not None:
+        with suppress(OSError):
+            log.parent.mkdir(exist_ok=True)
+            with log.open("a", errors="replace") as file:
+                traceback.print_exception(error, file=file)
+            return MarksheetError(f"Unexpected {cause}\nThe details are at the end of {log}.")
+    return MarksheetError(f"Unexpected {cause}")

@@ -62,17 +62,21 @@ def read_yaml(
     path: Path, shown_as: str, *, text_only: bool = False, utf8_only: bool = False
 ) -> YamlFile:
     """With `text_only`, every scalar stays as it was typed: `007`, `no` and `null` are text."""
+    text = read_text(path, shown_as, utf8_only=utf8_only)
+    return parse_yaml(text, shown_as, text_only=text_only)
+
+
+def read_text(path: Path, shown_as: str, *, utf8_only: bool = False) -> str:
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{shown_as} cannot be read: {error.strerror}.") from None
     utf16 = not utf8_only and raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+        return raw.decode("utf-16" if utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{shown_as}, line {line}: not UTF-8. Save the file as UTF-8.") from None
-    return parse_yaml(text, shown_as, text_only=text_only)
 
 
 def parse_yaml(text: str, shown_as: str, *, text_only: bool = False) -> YamlFile:

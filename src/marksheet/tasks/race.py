@@ -37,9 +37,10 @@ def _last_questions(items: Sequence[Item]) -> list[Item]:
 
 
 def _answered(item: Item) -> str:
+    answer = "".join(item.gold[:1])
     if item.question.endswith(_TRAILING_BLANK):
-        return f"{item.question.removesuffix(_TRAILING_BLANK)} {item.gold[0]}\n"
-    return f"Question: {item.question}\nAnswer: {item.gold[0]}\n"
+        return f"{item.question.removesuffix(_TRAILING_BLANK)} {answer}\n"
+    return f"Question: {item.question}\nAnswer: {answer}\n"
 
 
 _FORMS = {

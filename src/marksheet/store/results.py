@@ -1,0 +1,83 @@
+"""A result: one model's answers to one sheet of questions, and how they came about."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from marksheet.datasets.items import Item
+from marksheet.hashing import digest
+from marksheet.records import Record
+from marksheet.tasks.metrics import Grade
+from marksheet.tasks.prompts import Prompt
+
+
+class Subject(Record):
+    """All about a model that decides its answers. It holds no time, path or batch size."""
+
+    weights: str
+    # Covers the chat template's text and whether the tokenizer adds BOS.
+    tokenizer: str
+    dtype: str
+    backend: str
+    scoring_version: int
+    chat_template: bool = False
+    max_length: int | None = None
+    args: dict[str, Any] = {}
+
+    @property
+    def digest(self) -> str:
+        # Defaults are left out, so that a field added later changes no stored fingerprint.
+        return digest(self.model_dump(exclude_defaults=True))
+
+
+class Environment(Record):
+    """What may move an answer by rounding. A change here is reported, and scores nothing anew."""
+
+    device: str
+    libraries: dict[str, str]
+
+
+class ResultInfo(Record):
+    result_id: str
+    # The result whose scoring gave these answers: itself, unless it was cut or graded from one.
+    origin: str
+    created_at: datetime
+    subject: Subject
+    environment: Environment
+    protocol: str
+    metrics: list[str]
+    # A digest of the items and their prompts.
+    questions: str
+    sheet: str
+    n: int
+    scoring_path: str
+    scoring_path_reason: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Question:
+    item: Item
+    choices: tuple[str, ...]
+    # As the model saw it, in its chat template if it has one.
+    prompt: Prompt
+    # Of the prompt before any chat template, which is what planning can know.
+    prompt_hash: str
+    chance: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    loglikelihoods: tuple[float, ...]
+    truncated_tokens: tuple[int, ...]
+    grade: Grade
+
+
+def family_of(subject: Subject, task: str, protocol: str) -> str:
+    """The start of a result's id, shared by all results that could stand in for each other."""
+    return digest([subject.digest, task, protocol])[:16]
+
+
+def fingerprint(family: str, questions: str, environment: Environment, nonce: str = "") -> str:
+    """A result's id. The nonce keeps a repeated scoring apart from the first."""
+    return f"{family}-{digest([questions, environment.model_dump(), nonce])[:16]}"

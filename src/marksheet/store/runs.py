@@ -1,0 +1,197 @@
+"""A run's manifest, and an accepted baseline. Metrics are fractions and times are UTC."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Literal
+
+from marksheet.datasets.items import Edition
+from marksheet.records import Record
+from marksheet.store.results import Environment, Subject
+from marksheet.validation.findings import Finding
+
+Status = Literal["complete", "incomplete", "failed", "interrupted"]
+Level = Literal["benchmark", "axis", "overall", "composite"]
+
+# No key can hold a colon, so a starter score never stands under a real benchmark's name.
+STARTER_PREFIX = "starter:"
+
+
+def timed_id(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+
+
+class Flags(Record):
+    limit: int | None = None
+    full: bool = False
+    models: list[str] = []
+    benchmarks: list[str] = []
+    data: str | None = None
+    refetch: bool = False
+    rescore: bool = False
+    # The id of a candidate that stands in for the one chosen model.
+    trial: str | None = None
+
+
+class ModelPin(Record):
+    key: str
+    id: str
+    # A hub model's commit; None for a folder.
+    revision: str | None
+    step: int | None
+    subject: Subject
+    device: str
+
+
+class DatasetVersion(Record):
+    name: str
+    origin: str
+    editions: dict[str, Edition]
+    # DVC's hash of each file, by its name; none for a starter set.
+    files: dict[str, str]
+    corrections: str
+
+
+class Failure(Record):
+    stage: str
+    reason: str
+    model: str | None = None
+    benchmarks: list[str] = []
+
+    def __str__(self) -> str:
+        where = [self.model] if self.model else []
+        where += [", ".join(self.benchmarks)] if self.benchmarks else []
+        return f"{' on '.join(where) or self.stage}: {self.reason}"
+
+
+class Score(Record):
+    metric: str
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+class SliceScore(Score):
+    slice: str
+    name: str
+
+
+class Entry(Record):
+    """A result's place in a run."""
+
+    run_id: str
+    started_at: datetime
+    model: str
+    benchmark: str
+    dataset: str
+    axis: str
+    weight: float
+    edition: Edition
+    protocol: str
+    result_id: str
+    origin: str
+    reused: bool
+    step: int | None
+    subject: Subject
+    # Where the result was scored, and the device that this run had for the model.
+    environment: Environment
+    device: str
+    # Items drawn, before corrections dropped any, and items that could have been drawn.
+    sample_size: int
+    available: int
+
+    @property
+    def starter(self) -> bool:
+        return self.edition == "starter"
+
+    @property
+    def key(self) -> str:
+        """The benchmark's key in params.yaml."""
+        return self.benchmark.removeprefix(STARTER_PREFIX)
+
+
+class ScoredEntry(Entry):
+    # The headline comes first.
+    scores: list[Score]
+    slices: list[SliceScore]
+    chance: float
+    truncated_items: int
+    scoring_path: str
+    scoring_path_reason: str
+    seconds: float
+
+
+class ScorecardRow(Record):
+    model: str
+    level: Level
+    name: str
+    value: float
+    low: float
+    high: float
+    starter: bool
+
+
+class VerdictRow(Record):
+    model: str
+    level: Level
+    name: str
+    verdict: str
+    # Whether a regression here fails the gate.
+    gated: bool = False
+    reason: str | None = None
+    metric: str | None = None
+    protocol: str | None = None
+    edition: str | None = None
+    baseline_model: str | None = None
+    baseline_run_id: str | None = None
+    baseline_value: float | None = None
+    candidate_value: float | None = None
+    delta: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p_adjusted: float | None = None
+    n: int | None = None
+    left_out: int | None = None
+    tolerance: float | None = None
+    right_to_wrong: int | None = None
+    wrong_to_right: int | None = None
+    smallest_drop: float | None = None
+    items_needed: int | None = None
+    available: int | None = None
+    early_warning: float | None = None
+    early_warning_z: float | None = None
+    # For how many runs in a row a regression or an improvement has stood, this one included.
+    standing: int | None = None
+    floor: float | None = None
+    floor_broken: bool = False
+
+
+class Manifest(Record):
+    run_id: str
+    started_at: datetime
+    finished_at: datetime | None
+    status: Status
+    trial: bool
+    # The run whose pins were used in place of the day's.
+    replays: str | None = None
+    params: str
+    flags: Flags
+    # Equal for two runs that were asked the same of the same models and data.
+    signature: str = ""
+    # The hash of data/ in dvc.lock.
+    data_hash: str | None = None
+    datasets: list[DatasetVersion] = []
+    findings: list[Finding] = []
+    models: list[ModelPin] = []
+    entries: list[ScoredEntry] = []
+    failures: list[Failure] = []
+    notes: list[str] = []
+    scorecards: list[ScorecardRow] = []
+    verdicts: list[VerdictRow] = []
+
+
+class Acceptance(Record):
+    model: str
+    run_id: str
+    benchmarks: list[str]
+    accepted_at: datetime

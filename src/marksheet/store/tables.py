@@ -1,0 +1,127 @@
+"""The columns of the archive's Parquet files. A result's rows line up with its sheet's."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from marksheet.datasets.items import Item
+from marksheet.store.results import Answer, Question
+from marksheet.tasks.metrics import Grade
+from marksheet.tasks.prompts import Prompt
+
+_TEXTS = pa.list_(pa.string())
+
+_SHEET = pa.schema(
+    {
+        "item_id": pa.string(),
+        "item_hash": pa.string(),
+        "question_hash": pa.string(),
+        "subset": pa.string(),
+        "cluster": pa.string(),
+        "context": pa.string(),
+        "question": pa.string(),
+        "options": _TEXTS,
+        "gold": _TEXTS,
+        "gold_index": pa.list_(pa.int32()),
+        "slices": pa.map_(pa.string(), pa.string()),
+        "choices": _TEXTS,
+        "prompt": pa.string(),
+        "continuations": _TEXTS,
+        "prompt_hash": pa.string(),
+        "chance": pa.float64(),
+    }
+)
+
+_ANSWERS = pa.schema(
+    {
+        "item_id": pa.string(),
+        "score": pa.float64(),
+        "scores": pa.map_(pa.string(), pa.float64()),
+        "choice": pa.int32(),
+        "prediction": pa.string(),
+        "gold_probability": pa.float64(),
+        "loglikelihoods": pa.list_(pa.float64()),
+        "truncated_by_option": pa.list_(pa.int32()),
+        "truncated_tokens": pa.int32(),
+    }
+)
+
+
+def sheet_table(questions: Sequence[Question]) -> pa.Table:
+    rows = [
+        {
+            "item_id": q.item.id,
+            "item_hash": q.item.content_hash,
+            "question_hash": q.item.question_hash,
+            "subset": q.item.subset,
+            "cluster": q.item.cluster,
+            "context": q.item.context,
+            "question": q.item.question,
+            "options": q.item.options,
+            "gold": q.item.gold,
+            "gold_index": q.item.gold_index,
+            "slices": list(q.item.slices.items()),
+            "choices": q.choices,
+            "prompt": q.prompt.context,
+            "continuations": q.prompt.continuations,
+            "prompt_hash": q.prompt_hash,
+            "chance": q.chance,
+        }
+        for q in questions
+    ]
+    return pa.Table.from_pylist(rows, _SHEET)
+
+
+def questions_of(table: pa.Table) -> list[Question]:
+    return [
+        Question(
+            item=Item(
+                id=row["item_id"],
+                split="test",
+                subset=row["subset"],
+                cluster=row["cluster"],
+                context=row["context"],
+                question=row["question"],
+                options=tuple(row["options"]),
+                gold=tuple(row["gold"]),
+                gold_index=tuple(row["gold_index"]),
+                slices=dict(row["slices"]),
+            ),
+            choices=tuple(row["choices"]),
+            prompt=Prompt(row["prompt"], tuple(row["continuations"])),
+            prompt_hash=row["prompt_hash"],
+            chance=row["chance"],
+        )
+        for row in table.to_pylist()
+    ]
+
+
+def answers_table(
+    questions: Sequence[Question], answers: Sequence[Answer], headline: str
+) -> pa.Table:
+    rows = [
+        {
+            "item_id": question.item.id,
+            "score": answer.grade.scores[headline],
+            "scores": list(answer.grade.scores.items()),
+            "choice": answer.grade.choice,
+            "prediction": question.item.options[answer.grade.choice],
+            "gold_probability": answer.grade.gold_probability,
+            "loglikelihoods": answer.loglikelihoods,
+            "truncated_by_option": answer.truncated_tokens,
+            "truncated_tokens": max(answer.truncated_tokens),
+        }
+        for question, answer in zip(questions, answers, strict=True)
+    ]
+    return pa.Table.from_pylist(rows, _ANSWERS)
+
+
+def answers_of(table: pa.Table) -> list[Answer]:
+    return [
+        Answer(
+            loglikelihoods=tuple(row["loglikelihoods"]),
+            truncated_tokens=tuple(row["truncated_by_option"]),
+            grade=Grade(dict(row["scores"]), row["choice"], row["gold_probability"]),
+        )
+        for row in table.to_pylist()
+    ]
