@@ -1,0 +1,1 @@
+"""Scorecards and verdicts, computed from the store. All that is shown is computed here."""

@@ -1,0 +1,209 @@
+"""Two sides, item by item: a verdict on each benchmark, each axis and the composite."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from marksheet.analysis.changes import Change, changes_between, changes_in_items
+from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
+from marksheet.analysis.policy import Policy
+from marksheet.analysis.scorecards import counted
+from marksheet.records import Record
+from marksheet.stats import MIN_SHARED_ITEMS, Judgement, Pairing, early_warning, judge
+from marksheet.store.archive import Archive
+from marksheet.store.runs import Entry, Level, VerdictRow
+
+Outcome = Literal["regressed", "inconclusive", "not_comparable", "fine"]
+
+
+class Comparison(Record):
+    model: str
+    # As `KEY@RUN`; None where there is none.
+    baseline: str | None
+    rows: list[VerdictRow]
+    changes: list[Change]
+    starter: bool
+    # The command that removes a difference in the environment.
+    rescore: str | None = None
+
+    @property
+    def composite(self) -> VerdictRow:
+        return next(row for row in self.rows if row.level == "composite")
+
+    @property
+    def alarms(self) -> list[VerdictRow]:
+        return [r for r in self.rows if r.floor_broken or (r.gated and r.verdict == "regressed")]
+
+    @property
+    def worth_showing(self) -> bool:
+        """Whether its rows say more than its sentence."""
+        return self.baseline is not None or bool(self.alarms)
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.alarms:
+            return "regressed"
+        if self.composite.verdict == "inconclusive":
+            return "inconclusive"
+        return "not_comparable" if self.composite.verdict == "not_comparable" else "fine"
+
+
+@dataclass(frozen=True)
+class _Pair:
+    base: Entry
+    candidate: Entry
+    before: Outcomes
+    after: Outcomes
+    left_out: int
+
+
+def compare(
+    archive: Archive, base: Sequence[Entry], candidate: Sequence[Entry], policy: Policy
+) -> Comparison:
+    model = candidate[0].model
+    bases, members = {entry.key: entry for entry in base}, counted(candidate)
+    pairs: dict[str, _Pair] = {}
+    rows: dict[str, VerdictRow] = {}
+    outcomes = {entry.benchmark: load_outcomes(archive, entry) for entry in candidate}
+    for entry in candidate:
+        other = bases.get(entry.key)
+        found = "starter data" if entry not in members else _pair(archive, other, entry, outcomes)
+        if isinstance(found, str):
+            rows[entry.benchmark] = _not_comparable(
+                model, "benchmark", entry.benchmark, found, other
+            )
+        else:
+            pairs[entry.benchmark] = found
+
+    settings = policy.settings
+    pairings = [_pairing(pair, policy) for pair in pairs.values()]
+    summaries = []
+    for seen in judge(pairings, settings.axes, settings.gate.alpha, policy.tolerance):
+        row = _row(seen, [pairs[name] for name in seen.members])
+        if seen.level == "benchmark":
+            rows[seen.name] = row
+        else:
+            summaries.append(row)
+    if not any(row.level == "composite" for row in summaries):
+        reason = "no benchmark that counts could be compared" if base else "no baseline"
+        summaries.append(
+            _not_comparable(model, "composite", "composite", reason, next(iter(base), None))
+        )
+
+    keys = {entry.key for entry in candidate}
+    absent = [
+        _not_comparable(model, "benchmark", e.benchmark, "the candidate has no result", e)
+        for e in base
+        if e.key not in keys
+    ]
+    floored = [_with_floor(rows[e.benchmark], e, outcomes[e.benchmark], policy) for e in candidate]
+    changes = _changes(list(pairs.values()))
+    named = _usual([pair.base for pair in pairs.values()] or base) if base else None
+    return Comparison(
+        model=model,
+        baseline=named and f"{named.model}@{named.run_id}",
+        rows=[*floored, *absent, *summaries],
+        changes=changes,
+        starter=members[0].starter,
+        rescore=f"MARKSHEET_RUN={named.run_id} marksheet run --model {named.model} --rescore"
+        if named and any(change.kind == "environment" for change in changes)
+        else None,
+    )
+
+
+def _pair(
+    archive: Archive, base: Entry | None, candidate: Entry, outcomes: dict[str, Outcomes]
+) -> _Pair | str:
+    """The paired answers, or why there are none."""
+    if base is None:
+        return "no baseline"
+    if base.starter != candidate.starter:
+        return "starter data never pairs with real data"
+    if base.protocol != candidate.protocol:
+        return f"another protocol: the baseline's is {base.protocol}"
+    old, new = load_outcomes(archive, base), outcomes[candidate.benchmark]
+    before, after = line_up(archive, [old, new], judge=new)
+    if len(after) < MIN_SHARED_ITEMS and not (len(after) and base.origin == candidate.origin):
+        return f"too few shared items: {len(after)}, where {MIN_SHARED_ITEMS} are needed"
+    return _Pair(base, candidate, before, after, len({*old.item_id, *new.item_id}) - len(after))
+
+
+def _pairing(pair: _Pair, policy: Policy) -> Pairing:
+    rule = policy.rule(pair.candidate)
+    return Pairing(
+        name=pair.candidate.benchmark,
+        baseline=pair.before.score,
+        candidate=pair.after.score,
+        clusters=pair.after.cluster,
+        chance=float(pair.after.chance.mean()),
+        axis=rule.axis,
+        weight=rule.weight,
+        tolerance=rule.tolerance,
+        advisory=rule.advisory,
+        identical=pair.base.origin == pair.candidate.origin,
+    )
+
+
+def _row(seen: Judgement, pairs: Sequence[_Pair]) -> VerdictRow:
+    base = _usual([pair.base for pair in pairs])
+    warning = early_warning(
+        [value for pair in pairs for value in pair.before.gold_probability],
+        [value for pair in pairs for value in pair.after.gold_probability],
+        [label for pair in pairs for label in pair.after.cluster],
+    )
+    metric = {"benchmark": pairs[0].after.info.metrics[0], "overall": "right_or_wrong"}
+    return VerdictRow(
+        **{name: value for name, value in asdict(seen).items() if name in VerdictRow.model_fields},
+        model=pairs[0].candidate.model,
+        metric=metric.get(seen.level, "above_chance"),
+        baseline_model=base.model,
+        baseline_run_id=base.run_id,
+        baseline_value=seen.baseline,
+        candidate_value=seen.candidate,
+        left_out=sum(pair.left_out for pair in pairs),
+        early_warning=warning.delta,
+        early_warning_z=warning.z,
+        available=sum(pair.candidate.available for pair in pairs),
+    )
+
+
+def _not_comparable(
+    model: str, level: Level, name: str, reason: str, base: Entry | None
+) -> VerdictRow:
+    return VerdictRow(
+        model=model,
+        level=level,
+        name=name,
+        verdict="not_comparable",
+        reason=reason,
+        baseline_model=base and base.model,
+        baseline_run_id=base and base.run_id,
+    )
+
+
+def _with_floor(row: VerdictRow, entry: Entry, outcomes: Outcomes, policy: Policy) -> VerdictRow:
+    """A floor needs no baseline, and is held against the whole result."""
+    floor, score = policy.rule(entry).floor, float(outcomes.score.mean())
+    known = {"protocol": entry.protocol, "edition": entry.edition}
+    if row.candidate_value is None:
+        row = row.model_copy(update={"candidate_value": score, "metric": outcomes.info.metrics[0]})
+    if floor is None or entry.starter:
+        return row.model_copy(update=known)
+    # Rounded, so that a score of exactly the floor keeps it.
+    return row.model_copy(
+        update=known | {"floor": floor, "floor_broken": round(score - floor, 12) < 0}
+    )
+
+
+def _usual(entries: Sequence[Entry]) -> Entry:
+    """An entry of the run that most of them come from."""
+    [(run_id, _)] = Counter(entry.run_id for entry in entries).most_common(1)
+    return next(entry for entry in entries if entry.run_id == run_id)
+
+
+def _changes(pairs: Sequence[_Pair]) -> list[Change]:
+    found = [change for pair in pairs for change in changes_between(pair.base, pair.candidate)]
+    for pair in pairs:
+        found += changes_in_items(pair.candidate.key, pair.before, pair.after)
+    return list(dict.fromkeys(found))

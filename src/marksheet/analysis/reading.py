@@ -1,0 +1,31 @@
+"""A workspace's store, read by today's params.yaml."""
+
+from dataclasses import dataclass
+
+from marksheet.analysis.policy import Policy
+from marksheet.analysis.review import Review, review
+from marksheet.settings import parse_params, read_params
+from marksheet.store.store import Store
+from marksheet.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Reading:
+    store: Store
+    policy: Policy
+
+    @classmethod
+    def here(cls) -> "Reading":
+        return cls.of(Workspace.find())
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Reading":
+        return cls(Store(workspace.store), Policy.of(read_params(workspace.params)))
+
+    def review(self, name: str | None = None) -> Review:
+        run = self.store.run(name)
+        judged = review(self.store, run, self.policy)
+        if parse_params(run.params).settings == self.policy.settings:
+            return judged
+        note = "params.yaml changed since this run: today's weights and rules are applied."
+        return judged.model_copy(update={"notes": [*judged.notes, note]})

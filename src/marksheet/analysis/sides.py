@@ -1,0 +1,36 @@
+"""A side of a comparison: one result for each benchmark, named `KEY` or `KEY@RUN`."""
+
+from collections.abc import Sequence
+
+from marksheet.errors import UsageError, suggest
+from marksheet.store.runs import Entry, Manifest
+from marksheet.store.store import Store
+
+
+def resolve_side(store: Store, name: str) -> list[Entry]:
+    model, at, run_name = name.partition("@")
+    if at:
+        return entries_in(store.run(run_name), model)
+    if series := store.series(model):
+        return newest_side(series)
+    raise UsageError(f'The store has no results for "{model}". {suggest(model, store.models())}')
+
+
+def entries_in(run: Manifest, model: str) -> list[Entry]:
+    if entries := [entry for entry in run.entries if entry.model == model]:
+        return list(entries)
+    models = {entry.model: None for entry in run.entries}
+    raise UsageError(f'Run {run.run_id} has no results for "{model}". {suggest(model, models)}')
+
+
+def newest_side(series: Sequence[Entry]) -> list[Entry]:
+    """For each benchmark, the largest sample of the newest weights, in its latest protocol."""
+    side: dict[str, Entry] = {}
+    alike = [entry for entry in series if entry.subject == series[-1].subject]
+    latest = {entry.key: entry for entry in alike}
+    for entry in alike:
+        last = latest[entry.key]
+        same_kind = (entry.benchmark, entry.protocol) == (last.benchmark, last.protocol)
+        if same_kind and entry.sample_size >= side.get(entry.key, entry).sample_size:
+            side[entry.key] = entry
+    return list(side.values())

@@ -1,0 +1,37 @@
+"""The report for a pull request, which is also the Prefect run's artifact."""
+
+from marksheet.analysis.review import Review
+from marksheet.report.tables import (
+    COMPARISON_LEGEND,
+    Table,
+    comparison_table,
+    ranking_table,
+    scorecard_table,
+)
+from marksheet.report.text import markdown_text
+
+
+def markdown_report(review: Review) -> str:
+    compared = [comparison for comparison in review.comparisons if comparison.worth_showing]
+    blocks = [
+        f"## Marksheet {'trial' if review.trial else 'run'} {review.run_id}",
+        f"**{markdown_text(review.sentence)}**",
+        _bullets([f"Failed or missing: {problem}" for problem in review.problems] + review.notes),
+        *(_table(comparison_table(comparison)) for comparison in compared),
+        markdown_text(COMPARISON_LEGEND) if compared else "",
+        _table(ranking_table(review.ranking)) if review.ranking.places else "",
+        *(_table(scorecard_table(card)) for card in review.scorecards),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _table(table: Table) -> str:
+    rule = ["---:" if place in table.right else "---" for place in range(len(table.columns))]
+    header, *rows = ([markdown_text(cell) for cell in row] for row in (table.columns, *table.rows))
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    blocks = [f"### {markdown_text(table.title)}", *map(markdown_text, table.above), grid]
+    return "\n\n".join(filter(None, [*blocks, _bullets(table.below)]))
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {markdown_text(line)}" for line in lines)

@@ -1,0 +1,146 @@
+"""The tables that every kind of output draws, with their cells already in a reader's words."""
+
+from dataclasses import dataclass, field
+
+from marksheet.analysis.comparison import Comparison
+from marksheet.analysis.scorecards import Line, Ranking, Scorecard
+from marksheet.analysis.sentences import points, remark, summarise
+from marksheet.store.runs import VerdictRow
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    # The columns that hold numbers.
+    right: range
+    above: list[str] = field(default_factory=list)
+    below: list[str] = field(default_factory=list)
+
+
+def label(row: Line | VerdictRow) -> str:
+    return f"{row.name} (axis)" if row.level == "axis" else row.name
+
+
+def scorecard_table(card: Scorecard) -> Table:
+    below = []
+    if any(line.at_chance for line in card.lines):
+        below.append("~ marks a score that cannot be told from chance.")
+    if card.axes:
+        below.append("Axes and the composite count above chance: 0 is guessing, 100 is perfect.")
+    if card.missing_axes:
+        below.append(f"The composite lacks these axes: {', '.join(card.missing_axes)}.")
+    below += [
+        f"{line.name}: {line.truncated_items:,} items lost the start of their prompt to fit."
+        for line in card.benchmarks
+        if line.truncated_items
+    ]
+    if weightless := [line.name for line in card.lines if not line.weight]:
+        below.append(f"Shown, with no weight in the composite: {', '.join(weightless)}.")
+    return Table(
+        title=f"{card.model} (starter data)" if card.starter else card.model,
+        columns=["", "Score", "95% interval", "Chance", "Items", "Edition", "Protocol"],
+        rows=[
+            [
+                label(line),
+                ("~" if line.at_chance else "") + points(line.value),
+                f"{points(line.low)} to {points(line.high)}",
+                points(line.chance),
+                f"{line.n:,}",
+                line.edition,
+                line.protocol,
+            ]
+            for line in card.lines
+        ],
+        right=range(1, 5),
+        below=below,
+    )
+
+
+def ranking_table(ranking: Ranking) -> Table:
+    return Table(
+        title="Ranking",
+        columns=["Model", "Rank", "Composite", "95% interval", "Tied within noise with"],
+        rows=[
+            [
+                place.model,
+                str(place.position),
+                points(place.value),
+                f"{points(place.low)} to {points(place.high)}",
+                ", ".join(place.tied_with),
+            ]
+            for place in ranking.places
+        ],
+        right=range(1, 4),
+        below=[f"On the items that all these models have of {', '.join(ranking.benchmarks)}."],
+    )
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    remarks: dict[str, list[str]] = {}
+    for row in comparison.rows:
+        named = row.baseline_model and f"{row.baseline_model}@{row.baseline_run_id}"
+        elsewhere = f"against {named}" if named and named != comparison.baseline else ""
+        if text := "; ".join(filter(None, [remark(row), elsewhere])):
+            remarks.setdefault(text, []).append(label(row))
+    protocols: dict[str, list[str]] = {}
+    for row in comparison.rows:
+        if row.protocol:
+            protocols.setdefault(f"{row.protocol}, {row.edition} data", []).append(row.name)
+    return Table(
+        title=f"{comparison.model} against {comparison.baseline or 'no baseline'}",
+        columns=[
+            *("", "Verdict", "Before", "After", "Change", "95% interval"),
+            *("p", "Lost", "Won", "Early", "Visible"),
+        ],
+        rows=[_verdict_cells(row) for row in comparison.rows],
+        right=range(2, 11),
+        above=[summarise(comparison), *_what_changed(comparison)],
+        below=[f"{', '.join(names)}: {text}." for text, names in (remarks | protocols).items()],
+    )
+
+
+COMPARISON_LEGEND = (
+    "p is corrected for the number of tests. Lost and Won count items that went from right to "
+    "wrong and back. Early is the early warning: the z of the change in the gold option's "
+    "probability. Visible is the smallest drop that could have been seen, in points."
+)
+
+
+def _verdict_cells(row: VerdictRow) -> list[str]:
+    verdict = row.verdict.replace("_", " ") + (", under floor" if row.floor_broken else "")
+    cells = [label(row), verdict, points(row.baseline_value), points(row.candidate_value)]
+    if row.p_adjusted is None or row.verdict == "unchanged":
+        return [*cells, points(row.delta), *[""] * 6]
+    return [
+        *cells,
+        points(row.delta, signed=True),
+        f"{points(row.low, signed=True)} to {points(row.high, signed=True)}",
+        "<.001" if row.p_adjusted < 0.001 else f"{row.p_adjusted:.3f}",
+        str(row.right_to_wrong),
+        str(row.wrong_to_right),
+        "" if row.early_warning_z is None else f"{round(row.early_warning_z, 1) + 0.0:+.1f}",
+        points(row.smallest_drop) or "none",
+    ]
+
+
+def _what_changed(comparison: Comparison) -> list[str]:
+    if all(row.verdict == "not_comparable" for row in comparison.rows):
+        return []
+    headings = {
+        "model": "The model changed",
+        "settings": "Its settings changed",
+        "environment": "The harness changed, which can move answers by itself",
+        "data": "The data changed",
+    }
+    lines = [
+        f"{heading}: {'; '.join(changes)}."
+        for kind, heading in headings.items()
+        if (changes := [str(change) for change in comparison.changes if change.kind == kind])
+    ]
+    if comparison.rescore:
+        lines.append(
+            f"To score the baseline again here, and compare with that: {comparison.rescore}"
+        )
+    return lines or ["Weights, settings, libraries and data are the same on both sides."]
