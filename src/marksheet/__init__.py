@@ -1,1 +1,22 @@
-"""Nightly evaluation of language models."""
+"""Nightly evaluation of language models. What this module exports is the public Python API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from marksheet.backends.shared_prefix import SharedPrefixLM
+    from marksheet.stats import paired_difference
+
+__all__ = ["SharedPrefixLM", "paired_difference"]
+
+# Loaded on first use, since torch alone takes seconds.
+_HOMES = {
+    "SharedPrefixLM": "marksheet.backends.shared_prefix",
+    "paired_difference": "marksheet.stats",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'marksheet' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,18 @@
+# Every key is explained in docs/settings.md of the Marksheet repository.
+models:
+  smol: {id: HuggingFaceTB/SmolLM2-135M}
+  smol_instruct: {id: HuggingFaceTB/SmolLM2-135M-Instruct, baseline: smol}
+
+benchmarks:
+  race_middle: {}
+  race_high: {}
+  record: {}
+  mmlu: {}
+  arc_easy: {}
+  arc_challenge: {}
+
+# About this many items a benchmark, which makes a quick smoke test.
+# For scores to rely on, set it to null or run with --full.
+limit: 24
+
+gate: {alpha: 0.05, tolerance: 1.0}

@@ -1,0 +1,67 @@
+"""Commands that give verdicts."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from marksheet.cli.options import AsJson, Run, Strict
+from marksheet.errors import ExitCode, MarksheetError
+
+Side = Annotated[str, typer.Argument(help="KEY, or KEY@RUN.", show_default=False)]
+
+
+def compare(base: Side, candidate: Side, as_json: AsJson = False) -> None:
+    """Compare two results, item by item."""
+    from marksheet.analysis.comparison import compare as compare_sides
+    from marksheet.analysis.reading import Reading
+    from marksheet.analysis.sentences import summarise
+    from marksheet.analysis.sides import resolve_side
+    from marksheet.cli.printing import print_comparisons
+
+    here = Reading.here()
+    sides = resolve_side(here.store, base), resolve_side(here.store, candidate)
+    comparison = compare_sides(here.store.archive, *sides, here.policy)
+    if as_json:
+        fields = {"outcome": comparison.outcome, "sentence": summarise(comparison)}
+        print(json.dumps(fields | comparison.model_dump(mode="json"), indent=1))
+    else:
+        print_comparisons([comparison])
+
+
+def gate(run: Run = None, strict: Strict = False, as_json: AsJson = False) -> None:
+    """Exit 1 on a regression, 3 on an incomplete run or starter data, else 0."""
+    from marksheet.analysis.reading import Reading
+    from marksheet.cli import printing
+
+    here = Reading.here()
+    if run is None and here.store.latest_run() is None:
+        raise MarksheetError("There is no run to pass the gate. Make one with `marksheet run`.")
+    review = here.review(run)
+    code = review.exit_code(strict=strict)
+    if as_json:
+        print(json.dumps({"exit_code": code} | review.model_dump(mode="json"), indent=1))
+    else:
+        printing.say(f"Gate on run {review.run_id}", "bold")
+        printing.print_comparisons(review.comparisons)
+        printing.print_conclusion(review)
+        if code == ExitCode.INCONCLUSIVE:
+            printing.say(f"Not settled, as --strict requires: {', '.join(review.unsettled)}.")
+    raise typer.Exit(code)
+
+
+def accept(side: Side, as_json: AsJson = False) -> None:
+    """Make a result the baseline of its model."""
+    from marksheet.analysis.baselines import accept as accept_side
+    from marksheet.analysis.reading import Reading
+
+    here = Reading.here()
+    entries = accept_side(here.store, side, here.policy)
+    if as_json:
+        shown = {"model", "benchmark", "run_id"}
+        print(json.dumps([entry.model_dump(include=shown) for entry in entries], indent=1))
+        return
+    for entry in entries:
+        print(f"The baseline of {entry.model} on {entry.benchmark} is now run {entry.run_id}.")
+    if any(entry.sample_size < entry.available for entry in entries):
+        print("It is a sample, so the next larger run starts a baseline of its own.")

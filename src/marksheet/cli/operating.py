@@ -1,0 +1,36 @@
+"""Commands that look after a workspace."""
+
+import json
+
+import typer
+
+from marksheet.cli.options import AsJson
+from marksheet.errors import ExitCode
+from marksheet.workspace import Workspace
+
+store_app = typer.Typer(help="Look after the store.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@store_app.command()
+def rebuild() -> None:
+    """Make the DuckDB file anew from the archive."""
+    from marksheet.store.store import Store
+
+    store = Store(Workspace.find().store)
+    store.refresh(anew=True)
+    print(f"Rebuilt {store.database} from {len(store.archive.run_ids())} runs.")
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Check the installation, settings, models, data and store."""
+    from marksheet.cli.printing import say
+    from marksheet.pipeline.health import check_health
+
+    checks = check_health(Workspace.find())
+    if as_json:
+        print(json.dumps([check.model_dump() for check in checks], indent=1))
+    else:
+        for check in checks:
+            style = "red" if check.exit_code else ""
+            say(f"{'FAIL' if check.exit_code else 'ok':4}  {check.name}: {check.detail}", style)
+    raise typer.Exit(next((c.exit_code for c in checks if c.exit_code), ExitCode.DONE))

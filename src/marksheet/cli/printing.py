@@ -1,0 +1,79 @@
+"""Results on stdout."""
+
+import sys
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as Grid
+from rich.text import Text
+
+from marksheet.analysis.comparison import Comparison
+from marksheet.analysis.review import Review
+from marksheet.analysis.sentences import summarise
+from marksheet.report.tables import (
+    COMPARISON_LEGEND,
+    Table,
+    comparison_table,
+    ranking_table,
+    scorecard_table,
+)
+from marksheet.report.text import printable
+
+_STYLES = {"regressed": "bold red", "incomplete": "bold red", "improved": "green", "fine": "green"}
+# Where there is no terminal, a row stays on one line, for grep and logs.
+_UNLIMITED = 100_000
+
+
+def say(text: str = "", style: str = "") -> None:
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def print_table(table: Table) -> None:
+    if table.title:
+        say()
+        say(table.title, "bold")
+    for line in table.above:
+        say(line)
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, column in enumerate(table.columns):
+        side = "right" if place in table.right else "left"
+        grid.add_column(Text(printable(column)), justify=side, overflow="fold")  # type: ignore[arg-type]
+    for row in table.rows:
+        grid.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
+    _console().print(grid)
+    for line in table.below:
+        say(line, "dim")
+
+
+def print_scorecards(review: Review) -> None:
+    kind = "Trial" if review.trial else "Run"
+    say(f"{kind} {review.run_id} ({review.status})", "bold")
+    for card in review.scorecards:
+        print_table(scorecard_table(card))
+    if review.ranking.places:
+        print_table(ranking_table(review.ranking))
+
+
+def print_comparisons(comparisons: Iterable[Comparison]) -> None:
+    tables = [comparison_table(c) for c in comparisons if c.worth_showing]
+    for table in tables:
+        print_table(table)
+    if tables:
+        say(f"\n{COMPARISON_LEGEND}", "dim")
+
+
+def print_conclusion(review: Review) -> None:
+    say()
+    for note in review.notes:
+        say(note, "yellow")
+    for problem in review.problems:
+        say(problem, "red")
+    for sentence in map(summarise, review.comparisons):
+        if sentence not in review.sentence:
+            say(sentence)
+    say(review.sentence, _STYLES.get(review.outcome, "bold"))
+
+
+def _console() -> Console:
+    return Console(file=sys.stdout, width=None if sys.stdout.isatty() else _UNLIMITED)

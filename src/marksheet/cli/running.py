@@ -1,0 +1,141 @@
+"""Commands that set up a workspace and run it."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from marksheet.cli.options import AsJson, Strict
+from marksheet.errors import ExitCode, UsageError
+from marksheet.workspace import Workspace
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="By default this one.")] = Path(),
+) -> None:
+    """Make a workspace. Files that are already there are kept."""
+    from marksheet.scaffold import create_workspace
+
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. Name a folder.")
+    added = create_workspace(folder.resolve())
+    print(f"Added {len(added)} files to" if added else "Nothing was missing in", folder.resolve())
+    go_there = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
+    print(f"Name your models in params.yaml, then: {go_there}{_command(folder)} run")
+
+
+def add(
+    id: Annotated[str, typer.Argument(metavar="ID", help="A hub id or a folder.")],
+    key: Annotated[str | None, typer.Option("--as", metavar="KEY", help="Its key.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The model to judge it against.")
+    ] = None,
+) -> None:
+    """Add a model to params.yaml."""
+    from marksheet.settings import add_model
+    from marksheet.settings.schema import key_from
+
+    workspace = Workspace.find()
+    key = key or key_from(Path(id).name)
+    entry = {"id": _from_workspace(workspace, id)} | ({"baseline": baseline} if baseline else {})
+    add_model(workspace.params, key, entry)
+    print(f"Added {key} to params.yaml. Score it with: {_command()} run --model {key}")
+
+
+def run(
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="About N items a benchmark.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Every item.")] = False,
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="Only this model. Repeatable.")
+    ] = None,
+    benchmark: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this benchmark. Repeatable.")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A mirror of the datasets; also MARKSHEET_DATA."),
+    ] = None,
+    refetch: Annotated[
+        bool, typer.Option("--refetch", help="Take the datasets from their sources again.")
+    ] = False,
+    rescore: Annotated[bool, typer.Option("--rescore", help="Reuse no stored result.")] = False,
+    trial: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Score ID in place of --model, outside its series."),
+    ] = None,
+    gate: Annotated[bool, typer.Option("--gate", help="Exit as the gate does.")] = False,
+    strict: Strict = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be scored, and score nothing.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Score what changed, store it and judge it."""
+    from marksheet.cli import printing
+    from marksheet.pipeline.request import DATA_VARIABLE
+    from marksheet.store.runs import Flags
+
+    workspace = Workspace.find()
+    mirror = data or os.environ.get(DATA_VARIABLE)
+    flags = Flags(
+        limit=limit,
+        full=full,
+        models=model or [],
+        benchmarks=benchmark or [],
+        data=str(Path(mirror).expanduser().resolve()) if mirror else None,
+        refetch=refetch,
+        rescore=rescore,
+        trial=trial and _from_workspace(workspace, trial),
+    )
+    if dry_run:
+        from marksheet.cli.previewing import print_preview
+        from marksheet.pipeline.preview import preview
+
+        found = preview(workspace, flags)
+        print(found.model_dump_json(indent=1)) if as_json else print_preview(found)
+        raise typer.Exit(ExitCode.FAILED if found.problems else ExitCode.DONE)
+
+    from marksheet.pipeline.launch import launch
+
+    gate = gate or strict
+    review = launch(workspace, flags, gate=gate)
+    if as_json:
+        print(review.model_dump_json(indent=1))
+    else:
+        printing.print_scorecards(review)
+        if gate or review.trial:
+            printing.print_comparisons(review.comparisons)
+        printing.print_conclusion(review)
+        if review.scorecards:
+            after = f"report {review.run_id}" if review.trial else "dashboard"
+            printing.say(f"\nNext: {_command()} {after}")
+    done = ExitCode.DONE if review.status == "complete" else ExitCode.FAILED
+    raise typer.Exit(review.exit_code(strict=strict) if gate else done)
+
+
+def stage() -> None:
+    """Run the stage that DVC names."""
+    from marksheet.pipeline.stage import main
+
+    raise typer.Exit(main())
+
+
+def _from_workspace(workspace: Workspace, id: str) -> str:
+    """A folder is typed from the current one, and kept as a path from the workspace."""
+    if Path.cwd() == workspace.root or not Path(id).is_dir() or Path(id).is_absolute():
+        return id
+    return os.path.relpath(id, workspace.root)
+
+
+def _command(start: Path = Path()) -> str:
+    """How to type this program, which `make run` does not put on PATH."""
+    script = Path(sys.executable).with_name("marksheet")
+    if shutil.which("marksheet") or not script.exists():
+        return "marksheet"
+    return shlex.quote(min(os.path.relpath(script, start), str(script), key=len))

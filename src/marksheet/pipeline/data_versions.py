@@ -1,0 +1,82 @@
+"""Dataset files by DVC's hashes: what dvc.lock records, from the cache or the remote."""
+
+import hashlib
+import json
+import logging
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from marksheet.atomic import replacing
+from marksheet.hashing import file_digest
+from marksheet.workspace import Workspace
+from marksheet.yaml_files import read_yaml
+
+_log = logging.getLogger(__name__)
+
+
+def file_hashes(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): file_digest(path, "md5") for path in files}
+
+
+def locked_hash(workspace: Workspace) -> str | None:
+    """The hash of data/ in dvc.lock."""
+    lock = workspace.root / "dvc.lock"
+    stages = (read_yaml(lock, lock.name).data or {}).get("stages", {}) if lock.exists() else {}
+    outputs = stages.get("fetch", {}).get("outs", [])
+    return next(
+        (out["md5"] for out in outputs if out["path"] == "data" and out.get("nfiles")), None
+    )
+
+
+def matches_listing(hashes: dict[str, str], folder_hash: str) -> bool:
+    """A short cut that spares importing DVC. Were DVC's recipe to change, it would only say no."""
+    listing = json.dumps([{"md5": hashes[name], "relpath": name} for name in sorted(hashes)])
+    return folder_hash == hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest() + ".dir"
+
+
+class DataVersions:
+    def __init__(self, workspace: Workspace) -> None:
+        self._root = workspace.root
+
+    @cached_property
+    def _repo(self) -> Any:
+        from dvc.repo import Repo
+
+        return Repo(str(self._root))
+
+    def listing(self, folder_hash: str) -> dict[str, str] | None:
+        cached = self._obtain(folder_hash)
+        return cached and {row["relpath"]: row["md5"] for row in json.loads(cached.read_bytes())}
+
+    def restore(self, hashes: dict[str, str], folder: Path) -> bool:
+        """All of the files or none."""
+        cached = {name: path for name, md5 in hashes.items() if (path := self._obtain(md5))}
+        if len(cached) < len(hashes):
+            return False
+        # Old and new files side by side would look like an edit by hand.
+        for name in cached:
+            (folder / name).unlink(missing_ok=True)
+        for name, path in cached.items():
+            with replacing(folder / name) as scratch:
+                shutil.copyfile(path, scratch)
+        return True
+
+    def _obtain(self, md5: str) -> Path | None:
+        from dvc_data.hashfile.hash_info import HashInfo
+
+        path = Path(self._repo.cache.local.oid_to_path(md5))
+        if not _keep_if_sound(path, md5) and self._repo.config["core"].get("remote"):
+            try:
+                self._repo.cloud.pull([HashInfo("md5", md5)])
+            except Exception:  # each kind of remote fails in its own way; other sources remain
+                _log.exception("The DVC remote did not give %s", md5)
+        return path if _keep_if_sound(path, md5) else None
+
+
+def _keep_if_sound(path: Path, md5: str) -> bool:
+    if path.exists() and file_digest(path, "md5") != md5.removesuffix(".dir"):
+        path.unlink()
+    return path.exists()

@@ -1,0 +1,105 @@
+"""The workspace as a DVC project: its stages, its remote, and running `dvc` in it."""
+
+import os
+import selectors
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from marksheet.errors import ExitCode, MarksheetError, UsageError
+from marksheet.pipeline.events import FLOW_VARIABLE, Event
+from marksheet.progress import Progress
+from marksheet.scaffold import prepare_dvc
+from marksheet.workspace import Workspace
+
+
+class DvcCommandError(MarksheetError):
+    """It ended with no explanation of ours, so trying again may help."""
+
+
+@dataclass(frozen=True)
+class DvcProject:
+    workspace: Workspace
+    # In the order in which they run.
+    stages: list[str]
+    has_remote: bool
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "DvcProject":
+        import networkx
+        from dvc.exceptions import DvcException
+        from dvc.repo import Repo
+
+        if not (workspace.root / "dvc.yaml").exists():
+            raise UsageError("There is no dvc.yaml here. `marksheet init` adds what is missing.")
+        prepare_dvc(workspace)
+        try:
+            with Repo(str(workspace.root)) as repo:
+                index, remote = repo.index, repo.config["core"].get("remote")
+                written = {stage: place for place, stage in enumerate(index.stages)}
+                order = networkx.lexicographical_topological_sort(
+                    index.graph.reverse(), written.get
+                )
+                return cls(workspace, [stage.addressing for stage in order], bool(remote))
+        except DvcException as error:
+            cause = f": {error.__cause__}" if error.__cause__ else ""
+            raise UsageError(f"DVC cannot read the pipeline. {error}{cause}") from None
+
+    def run(self, *arguments: str, progress: Progress) -> None:
+        """Run `dvc`, passing on what stages tell; the rest of its output goes to the log."""
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments],
+            cwd=self.workspace.root,
+            env=os.environ | {FLOW_VARIABLE: str(os.getpid()), "MARKSHEET_PYTHON": sys.executable},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        errors: list[MarksheetError] = []
+        complaints: deque[str] = deque(maxlen=2)
+        try:
+            with self.workspace.log.open("a", buffering=1) as log:
+                for line in _lines(process):
+                    if (event := Event.within(line)) is None:
+                        log.write(f"{line}\n")
+                        complaints += [line.strip()] if line.startswith("ERROR") else []
+                    elif event.kind == "error":
+                        kind = UsageError if event.exit_code == ExitCode.USAGE else MarksheetError
+                        errors.append(kind(event.text))
+                    elif event.kind == "advance":
+                        progress.advance(event.text, event.done, event.total)
+                    else:
+                        (progress.warn if event.kind == "warn" else progress.say)(event.text)
+        finally:
+            # The whole group, since a signal to `dvc` alone leaves its stage running.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+        if errors:
+            raise errors[0]
+        if process.returncode:
+            said = " ".join(complaints) or f"It ended with status {process.returncode}."
+            raise DvcCommandError(f"`dvc {' '.join(arguments)}` failed. {said}")
+
+
+def _lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
+    """Until it ends. Never blocks for long, so that a time-out can reach this thread."""
+    assert process.stdout is not None
+    pending = b""
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ)
+        while True:
+            ready = selector.select(timeout=0.5)
+            chunk = os.read(process.stdout.fileno(), 65536) if ready else b""
+            *whole, pending = (pending + chunk).split(b"\n")
+            yield from (line.decode(errors="replace") for line in whole)
+            if not chunk and (ready or process.poll() is not None):
+                break
+    process.wait()
+    if pending:
+        yield pending.decode(errors="replace")

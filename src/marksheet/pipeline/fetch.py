@@ -1,0 +1,180 @@
+"""The `fetch` stage: each dataset from the first source that has it."""
+
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+
+from marksheet.atomic import write_text
+from marksheet.datasets import (
+    DATASETS,
+    Release,
+    ReleaseInfo,
+    SourceUnavailable,
+    from_mirror,
+    from_network,
+    fullness,
+    save_release,
+    starter,
+    verify_release,
+)
+from marksheet.errors import DataError
+from marksheet.hashing import digest
+from marksheet.pipeline.data_versions import DataVersions, file_hashes, locked_hash, matches_listing
+from marksheet.pipeline.handoffs import Fetched, Handoffs, HeldDataset, OpenRun
+from marksheet.pipeline.lifecycle import open_store
+from marksheet.pipeline.request import Request, mirror_folder
+from marksheet.progress import Progress
+from marksheet.workspace import Workspace
+from marksheet.yaml_files import read_text
+
+
+def fetch(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
+    request = Request.of(run.params, run.flags)
+    workspace.data.mkdir(exist_ok=True)
+    # An edit stops the stage, for all datasets: if it passed, DVC would record the edited file.
+    for name in DATASETS:
+        verify_release(workspace.data / name)
+    fetcher = _Fetcher(workspace, run, progress)
+    fetcher.restore_locked()
+    mirror = None if run.replays else mirror_folder(workspace, request, run.flags)
+    datasets, failures = [], {}
+    for name in request.datasets:
+        try:
+            datasets.append(fetcher.replayed(name) if run.replays else fetcher.obtain(name, mirror))
+        except DataError as error:
+            failures[name] = str(error)
+    validator = f"marksheet {version('marksheet')}, gx {version('great-expectations')}"
+    fetched = Fetched(datasets=datasets, failures=failures, validator=validator)
+    fetched.save(Handoffs(workspace).fetched)
+
+
+class _Fetcher:
+    def __init__(self, workspace: Workspace, run: OpenRun, progress: Progress) -> None:
+        self.workspace, self.run, self.progress = workspace, run, progress
+        self.versions = DataVersions(workspace)
+        # Datasets that dvc.lock records and neither the cache nor the remote has.
+        self.lost: set[str] = set()
+
+    def restore_locked(self) -> None:
+        """All of them, even those that this run does not need, or dvc.lock would forget them."""
+        data, locked = self.workspace.data, locked_hash(self.workspace)
+        if locked is None or matches_listing(present := file_hashes(data), locked):
+            return
+        listing = self.versions.listing(locked)
+        if listing is None:
+            self.lost.update(DATASETS)
+            return
+        for name in DATASETS:
+            wanted = {path: md5 for path, md5 in listing.items() if path.startswith(f"{name}/")}
+            if wanted.items() <= present.items():
+                continue
+            if self.versions.restore(wanted, data):
+                self.progress.say(f"{name}: restored the version in dvc.lock.")
+            else:
+                self.lost.add(name)
+
+    def obtain(self, name: str, mirror: Path | None) -> HeldDataset:
+        folder = self.workspace.data / name
+        held = None if self.run.flags.refetch else verify_release(folder)
+        try:
+            if not (mirror and self._take_from_mirror(name, mirror, held)):
+                self._take_from_network(name, held)
+        except DataError as error:
+            if held is not None:
+                self.progress.warn(f"{name}: keeping the copy in data/. {error}")
+            elif isinstance(error, SourceUnavailable):
+                return self._starter(name, error)
+            else:
+                raise
+        info = verify_release(folder)
+        assert info is not None
+        return HeldDataset(
+            name=name,
+            origin=info.origin,
+            editions=dict(info.editions),
+            files=file_hashes(folder),
+            corrections=self._corrections(name),
+            folder=f"data/{name}",
+        )
+
+    def replayed(self, name: str) -> HeldDataset:
+        """Restored beside data/, so that the workspace stays at today's version."""
+        past = open_store(self.workspace).run(self.run.replays)
+        pinned = next((dataset for dataset in past.datasets if dataset.name == name), None)
+        if pinned is None:
+            raise DataError(f"Run {past.run_id} did not get this dataset, so it has no version.")
+        if not pinned.files:
+            return HeldDataset(**dict(pinned), folder=None)
+        folder = self.workspace.state / "replayed" / name
+        if not self.versions.restore(pinned.files, folder):
+            raise DataError(
+                f"The version that run {past.run_id} used is in neither the DVC cache nor the "
+                "remote. Push it from the machine that made that run."
+            )
+        return HeldDataset(**dict(pinned), folder=str(folder.relative_to(self.workspace.root)))
+
+    def _take_from_mirror(self, name: str, mirror: Path, held: ReleaseInfo | None) -> bool:
+        """Whether the mirror has this dataset. It is read again only when its files change."""
+        stamp_file = self.workspace.state / "mirror" / f"{name}.txt"
+        if held and stamp_file.exists() and stamp_file.read_text() == _stamp(mirror, name, held):
+            return True
+        offered = from_mirror(name, mirror)
+        if offered is None:
+            return False
+        if held and "official" in held.editions.values() and fullness(offered) < fullness(held):
+            self.progress.warn(
+                f"{name}: the official copy in data/ is kept, as the mirror has less. "
+                "`marksheet run --refetch` takes the mirror's."
+            )
+        else:
+            write_text(stamp_file, _stamp(mirror, name, self._save(offered, held)))
+        return True
+
+    def _take_from_network(self, name: str, held: ReleaseInfo | None) -> None:
+        if held and "partial" not in held.editions.values():
+            return
+        downloads = self.workspace.state / "downloads" / name
+        offered = from_network(name, downloads, self.progress)
+        if held is None or fullness(offered) > fullness(held):
+            self._save(offered, held)
+        shutil.rmtree(downloads, ignore_errors=True)
+
+    def _save(self, release: Release, held: ReleaseInfo | None) -> ReleaseInfo:
+        folder, dataset = self.workspace.data / release.dataset, DATASETS[release.dataset]
+        save_release(release, folder)
+        saved = verify_release(folder)
+        assert saved is not None
+        if saved != held:
+            editions = ", ".join(dict.fromkeys(release.editions.values()))
+            self.progress.say(f"{dataset.title}: fetched from {release.origin} ({editions}).")
+        if held is None and dataset.notice:
+            self.progress.warn(dataset.notice)
+        return saved
+
+    def _starter(self, name: str, cause: SourceUnavailable) -> HeldDataset:
+        had_it = name in self.lost or verify_release(self.workspace.data / name) is not None
+        if had_it or open_store(self.workspace).has_had_real(name):
+            raise DataError(
+                f"{cause}\nThis workspace has had real data, so no starter set stands in."
+            )
+        self.progress.warn(f"{cause}\nUsing the {DATASETS[name].title} starter set until then.")
+        release = starter(name)
+        return HeldDataset(
+            name=name,
+            origin=release.origin,
+            editions=dict(release.editions),
+            files={},
+            corrections="",
+            folder=None,
+        )
+
+    def _corrections(self, name: str) -> str:
+        path = self.workspace.corrections(name)
+        return read_text(path, f"corrections/{path.name}") if path.exists() else ""
+
+
+def _stamp(mirror: Path, name: str, held: ReleaseInfo) -> str:
+    folders = [path for path in mirror.iterdir() if path.name.lower() == name]
+    files = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
+    listing = [(str(path), (stat := path.stat()).st_size, stat.st_ctime_ns) for path in files]
+    return digest([listing, held.digest, version("marksheet")])

@@ -1,0 +1,176 @@
+"""The Prefect flow: dvc.yaml's stages as tasks, between a pull and a push."""
+
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from prefect import flow, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+
+from marksheet.analysis.policy import Policy
+from marksheet.analysis.review import Review, review
+from marksheet.errors import ExitCode, MarksheetError, UsageError, explain_crash
+from marksheet.pipeline import lifecycle
+from marksheet.pipeline.data_versions import locked_hash
+from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
+from marksheet.pipeline.evaluate import conclude
+from marksheet.pipeline.handoffs import Evaluated, Handoffs, OpenRun
+from marksheet.progress import Progress
+from marksheet.report.markdown import markdown_report
+from marksheet.settings import parse_params
+from marksheet.store.runs import Flags
+from marksheet.store.store import Store
+from marksheet.workspace import Workspace
+
+_HOUR = 3600
+# `marksheet run` puts its terminal here; a flow that Prefect starts has only its logs.
+READER: ContextVar[Progress | None] = ContextVar("reader", default=None)
+
+
+class RunEndedError(MarksheetError):
+    """The run is published, but did not pass. Raised so that Prefect shows it as failed."""
+
+    def __init__(self, judged: Review) -> None:
+        super().__init__(" ".join([judged.sentence, *judged.problems]))
+        self.review = judged
+
+
+class _Logged:
+    """Tells Prefect's log, and the terminal if there is one."""
+
+    def __init__(self) -> None:
+        self._log, self._reader = get_run_logger(), READER.get()
+
+    def say(self, message: str) -> None:
+        self._log.info("%s", message)
+        if self._reader:
+            self._reader.say(message)
+
+    def warn(self, message: str) -> None:
+        self._log.warning("%s", message)
+        if self._reader:
+            self._reader.warn(message)
+
+    def advance(self, label: str, done: float, total: float | None) -> None:
+        if self._reader:
+            self._reader.advance(label, done, total)
+
+
+def _may_pass(_task: Any, _task_run: Any, state: State[Any]) -> bool:
+    return isinstance(state.result(raise_on_failure=False), DvcCommandError)
+
+
+_RETRIED: dict[str, Any] = {
+    "cache_policy": NO_CACHE,
+    "retries": 1,
+    "retry_delay_seconds": 2,
+    "retry_condition_fn": _may_pass,
+}
+
+
+@task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
+def stage(project: DvcProject, name: str) -> None:
+    project.run("repro", "--single-item", name, progress=_Logged())
+
+
+@task(task_run_name="{name}", **_RETRIED)
+def evaluate(project: DvcProject, name: str, run_id: str) -> None:
+    """Its time-out is the model's own `timeout`, which the stage keeps."""
+    progress, key = _Logged(), name.partition("@")[2]
+    output = Handoffs(project.workspace).evaluated(key)
+
+    def wants_retry() -> bool:
+        account = Evaluated.load_if_readable(output)
+        return bool(account and account.run_id == run_id and account.worth_retrying)
+
+    # DVC takes a stage that recorded a failure for one that passed.
+    force = ["--force"] if wants_retry() else []
+    if force:
+        progress.warn(f"{key}: failed, and is tried once more.")
+    try:
+        project.run("repro", "--single-item", *force, name, progress=progress)
+    except MarksheetError as error:
+        conclude(project.workspace, key, str(error), worth_retrying=True)
+    if wants_retry():
+        raise DvcCommandError(str(Evaluated.load(output).failures[-1]))
+
+
+@task(timeout_seconds=_HOUR, **_RETRIED)
+def publish(project: DvcProject) -> None:
+    try:
+        project.run("repro", "--single-item", "publish", progress=_Logged())
+    except DvcCommandError:
+        # The stage also fails after publishing an incomplete run.
+        if lifecycle.current_run(project.workspace) is not None:
+            raise
+
+
+@task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
+def transfer(project: DvcProject, name: str) -> None:
+    # A pull only fills the cache: `fetch` puts files in place, and keeps one that was edited.
+    project.run({"pull": "fetch", "push": "push"}[name], "data", progress=_Logged())
+
+
+@task(name="gate", cache_policy=NO_CACHE, timeout_seconds=_HOUR)
+def judge(workspace: Workspace, run: OpenRun) -> Review:
+    store = Store(workspace.store)
+    judged = review(store, store.archive.manifest(run.run_id), Policy.of(parse_params(run.params)))
+    create_markdown_artifact(markdown_report(judged), key="scorecard", description=run.run_id)
+    return judged
+
+
+@flow(name="marksheet", persist_result=False)
+def nightly(workspace: str = ".", flags: Flags | None = None, gate: bool = False) -> Review:
+    """Score what changed, publish it and judge it. With `gate`, a regression fails the flow."""
+    here = Workspace.find(Path(workspace))
+    with lifecycle.exclusive(here):
+        run = lifecycle.prepare_run(here, flags or Flags())
+        project = DvcProject.of(here)
+        lifecycle.open_run(here, run)
+        _run_stages(project, run)
+        judged = judge(here, run)
+        if not run.trial:
+            _exchange(project, "push")
+    if judged.status != "complete" or (gate and judged.exit_code() != ExitCode.DONE):
+        raise RunEndedError(judged)
+    return judged
+
+
+def _run_stages(project: DvcProject, run: OpenRun) -> None:
+    workspace, name = project.workspace, "pull"
+    try:
+        if note := _exchange(project, "pull"):
+            run.model_copy(update={"notes": [note]}).save(Handoffs(workspace).open_run)
+        for name in project.stages:
+            if name.startswith("evaluate@"):
+                # Its failure is in its output, for `publish` to report.
+                evaluate(project, name, run.run_id, return_state=True)
+            elif name == "publish":
+                publish(project)
+            else:
+                stage(project, name)
+    except UsageError:
+        lifecycle.close_run(workspace)
+        raise
+    except Exception as raised:
+        error = explain_crash(raised, workspace.log)
+        lifecycle.abandon_run(workspace, "failed", str(error), name)
+        raise error from None
+    except BaseException:
+        lifecycle.abandon_run(workspace, "interrupted", "The run was stopped.", name)
+        raise
+
+
+def _exchange(project: DvcProject, name: str) -> str | None:
+    """A remote that is down costs the night nothing but a warning, which is returned."""
+    if not project.has_remote or locked_hash(project.workspace) is None:
+        return None
+    try:
+        transfer(project, name)
+    except (DvcCommandError, TimeoutError) as error:
+        warning = f"The {name} with the DVC remote failed, and the run went on. {error}"
+        _Logged().warn(warning)
+        return warning
+    return None

@@ -1,0 +1,123 @@
+"""The files by which one stage hands its work to the next. dvc.yaml names them too."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from marksheet.datasets.items import Edition
+from marksheet.records import Record
+from marksheet.store.runs import DatasetVersion, Failure, Flags, ModelPin
+from marksheet.validation.findings import Finding
+from marksheet.workspace import Workspace
+
+
+class OpenRun(Record):
+    """A run from its start until it is published. Later edits of params.yaml do not reach it."""
+
+    run_id: str
+    started_at: datetime
+    params: str
+    flags: Flags
+    replays: str | None = None
+    # False for a bare `dvc repro`, which becomes a run only if something changed.
+    asked: bool = True
+    notes: list[str] = []
+
+    @property
+    def trial(self) -> bool:
+        return self.flags.trial is not None or self.replays is not None
+
+
+class HeldDataset(DatasetVersion):
+    # From the workspace; None for a starter set.
+    folder: str | None
+
+
+class Fetched(Record):
+    """Holds nothing of the day, so that DVC skips validation while the data stays the same."""
+
+    datasets: list[HeldDataset]
+    # The reason, by dataset.
+    failures: dict[str, str]
+    validator: str
+
+
+class Validated(Record):
+    findings: list[Finding]
+
+
+class Job(Record):
+    benchmark: str
+    edition: Edition
+    n: int
+    sample_size: int
+    available: int
+    family: str
+    questions: str
+    # A stored result that is this very one.
+    reuse: str | None = None
+    # A stored result that holds every answer needed, to be cut down or graded again.
+    source: str | None = None
+
+
+class ModelPlan(Record):
+    pin: ModelPin
+    jobs: list[Job]
+
+    @property
+    def open_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if job.reuse is None]
+
+
+class Plan(Record):
+    run: OpenRun
+    datasets: list[HeldDataset]
+    findings: list[Finding]
+    models: dict[str, ModelPlan]
+    failures: list[Failure]
+    notes: list[str]
+
+
+class Evaluated(Record):
+    run_id: str
+    # Result ids by benchmark, and the benchmarks for which the model had to answer.
+    results: dict[str, str] = {}
+    scored: list[str] = []
+    failures: list[Failure] = []
+    # The failure may not come again: a kill, a crash or a lost connection.
+    worth_retrying: bool = False
+
+
+@dataclass(frozen=True)
+class Handoffs:
+    workspace: Workspace
+
+    @property
+    def open_run(self) -> Path:
+        return self.workspace.state / "open_run.json"
+
+    @property
+    def fetched(self) -> Path:
+        return self.workspace.state / "stages" / "fetch.json"
+
+    @property
+    def validated(self) -> Path:
+        return self.workspace.state / "stages" / "validate.json"
+
+    @property
+    def plan(self) -> Path:
+        return self.workspace.state / "stages" / "plan.json"
+
+    def order(self, model: str) -> Path:
+        """Changes only when the model has work to do, which is what makes DVC run its stage."""
+        return self.workspace.state / "stages" / "orders" / f"{model}.txt"
+
+    def evaluated(self, model: str) -> Path:
+        return self.workspace.state / "stages" / "evaluate" / f"{model}.json"
+
+    def evaluating(self, model: str) -> Path:
+        """The worker's account so far. Not an output of DVC's, which would delete it on a retry."""
+        return self.workspace.state / "progress" / f"{model}.json"
+
+    def partial_answers(self, result_id: str) -> Path:
+        return self.workspace.state / "progress" / f"{result_id}.jsonl"

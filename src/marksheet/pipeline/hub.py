@@ -1,0 +1,103 @@
+"""A model on the Hugging Face hub, held at one commit."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from marksheet.errors import ModelError
+
+_SECONDS = 30
+_REFUSALS = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.DisabledRepoError)
+
+
+class HubUnreachableError(ModelError):
+    """Trying again may help."""
+
+
+@dataclass(frozen=True)
+class HubModel:
+    id: str
+    commit: str
+    names: list[str]
+    # False if the hub did not answer, and this is the copy in the cache.
+    current: bool
+
+    @classmethod
+    def find(cls, id: str, revision: str | None) -> "HubModel":
+        try:
+            with _explained(id, revision):
+                info = hub.model_info(id, revision=revision, timeout=_SECONDS)
+        except HubUnreachableError:
+            if (config := _cached(id, "config.json", revision)) is None:
+                raise
+            names = [path.name for path in config.parent.iterdir() if path.is_file()]
+            return cls(id, config.parent.name, names, current=False)
+        names = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
+        return cls(id, str(info.sha), names, current=True)
+
+    def cached(self, name: str) -> Path | None:
+        return _cached(self.id, name, self.commit)
+
+    def download(self, name: str) -> Path:
+        with _explained(self.id, self.commit):
+            return self.cached(name) or Path(
+                hub.hf_hub_download(self.id, name, revision=self.commit)
+            )
+
+    def published_sha256(self, name: str) -> str | None:
+        """The hub names a large file by its hash, so a stored result is found with no download."""
+        with _explained(self.id, self.commit):
+            url = hub.hf_hub_url(self.id, name, revision=self.commit)
+            tag = hub.get_hf_file_metadata(url, timeout=_SECONDS).etag or ""
+        return tag if re.fullmatch(r"[0-9a-f]{64}", tag) else None
+
+    def remember_as(self, revision: str | None) -> None:
+        """Ask for a file by the branch's name, which is how the cache learns where it points."""
+        known = _cached(self.id, "config.json", revision)
+        if self.current and (known is None or known.parent.name != self.commit):
+            with _explained(self.id, revision):
+                hub.hf_hub_download(self.id, "config.json", revision=revision)
+
+
+def is_hub_id(text: str) -> bool:
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text, re.ASCII))
+
+
+def _cached(id: str, name: str, revision: str | None) -> Path | None:
+    found = hub.try_to_load_from_cache(id, name, revision=revision)
+    return Path(found) if isinstance(found, str) else None
+
+
+@contextmanager
+def _explained(id: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # The library wraps the hub's answer in an error about the cache.
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if isinstance(cause, errors.GatedRepoError):
+            raise ModelError(
+                f"{id} is gated. Accept its terms at https://huggingface.co/{id}, "
+                "then log in with `hf auth login` or set HF_TOKEN."
+            ) from error
+        if isinstance(cause, errors.RevisionNotFoundError):
+            raise ModelError(f'{id} has no revision "{revision}". Check `revision`.') from error
+        if isinstance(cause, (*_REFUSALS, errors.HFValidationError)) or status in (401, 403, 404):
+            raise ModelError(
+                f'"{id}" is neither a folder nor a model that the hub shows you. Check the '
+                "spelling; for a private model, log in with `hf auth login` or set HF_TOKEN."
+            ) from error
+        if isinstance(error, OSError) and error.errno and error.filename:
+            raise ModelError(
+                f"{id} cannot be saved: {error}. Free space, or set HF_HOME."
+            ) from error
+        raise HubUnreachableError(
+            f'"{id}" is not a folder or in the cache, and the hub did not answer '
+            f"({type(cause or error).__name__}). Check the id and the network."
+        ) from error

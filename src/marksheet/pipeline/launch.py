@@ -1,0 +1,56 @@
+"""Starts the flow from a terminal, on the user's Prefect server or on one of its own."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from marksheet.analysis.review import Review
+from marksheet.errors import MarksheetError
+from marksheet.pipeline import lifecycle
+from marksheet.pipeline.events import quiet_libraries
+from marksheet.store.runs import Flags
+from marksheet.workspace import Workspace
+
+
+def launch(workspace: Workspace, flags: Flags, *, gate: bool) -> Review:
+    # Before Prefect, so that a mistake is told at once.
+    lifecycle.prepare_run(workspace, flags)
+    with lifecycle.exclusive(workspace), quiet_libraries(workspace.log) as terminal:
+        terminal.say(f"Starting the flow. Its log is {os.path.relpath(workspace.log)}.")
+        with _prefect_server(workspace):
+            from marksheet.pipeline.flow import READER, RunEndedError, nightly
+
+            READER.set(terminal)
+            try:
+                return nightly(str(workspace.root), flags, gate)
+            except RunEndedError as ended:
+                return ended.review
+
+
+@contextmanager
+def _prefect_server(workspace: Workspace) -> Iterator[None]:
+    if address := os.environ.get("PREFECT_API_URL"):
+        _check_reachable(address)
+        yield
+        return
+    os.environ.setdefault("PREFECT_HOME", str(workspace.state / "prefect"))
+    os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
+    # A first start creates the database, which can outlast Prefect's own limit of 20 seconds.
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
+    try:
+        yield
+    finally:
+        # Prefect stops its server as Python exits, and would say so under the scorecard.
+        logging.getLogger("prefect").setLevel(logging.ERROR)
+
+
+def _check_reachable(address: str) -> None:
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise MarksheetError(
+                f"The Prefect server at {address} does not answer ({type(error).__name__}). "
+                "Start it, or unset PREFECT_API_URL to use an embedded one."
+            )

@@ -1,0 +1,140 @@
+"""Opens a run, and closes one that never reaches `publish`."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal
+
+from filelock import FileLock, Timeout
+
+from marksheet.errors import MarksheetError
+from marksheet.hashing import digest
+from marksheet.pipeline.handoffs import Handoffs, OpenRun
+from marksheet.pipeline.request import Request, mirror_folder
+from marksheet.progress import Progress
+from marksheet.records import Record
+from marksheet.settings import read_params
+from marksheet.store.runs import Failure, Flags, Manifest, timed_id
+from marksheet.workspace import Workspace
+
+if TYPE_CHECKING:
+    from marksheet.store.store import Store
+
+REPLAY_VARIABLE = "MARKSHEET_RUN"
+
+
+class BusyError(MarksheetError):
+    """Another run has the workspace."""
+
+
+class _Recorded(Record):
+    params: str
+    flags: Flags
+
+
+@contextmanager
+def exclusive(workspace: Workspace) -> Iterator[None]:
+    workspace.state.mkdir(exist_ok=True)
+    lock = FileLock(workspace.state / "run.lock", is_singleton=True)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise BusyError("Another run is going on in this workspace. Wait for it to end.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def open_store(workspace: Workspace) -> "Store":
+    # Late, since most stages of a run that has nothing to do never need DuckDB or Arrow.
+    from marksheet.store.store import Store
+
+    return Store(workspace.store)
+
+
+def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
+    """Check the settings and the flags. Nothing is written."""
+    read_params(workspace.params)
+    params, replays = workspace.params.read_text(encoding="utf-8-sig"), None
+    if name := os.environ.get(REPLAY_VARIABLE):
+        past = open_store(workspace).run(name)
+        narrowed = flags.model_dump(include={"models", "benchmarks"}, exclude_defaults=True)
+        own = {"rescore": flags.rescore, "data": None, "refetch": False}
+        params, replays = past.params, past.run_id
+        flags = past.flags.model_copy(update=narrowed | own)
+    request = Request.of(params, flags)
+    if replays is None:
+        mirror_folder(workspace, request, flags)
+    now = datetime.now(UTC)
+    return OpenRun(
+        run_id=timed_id(now), started_at=now, params=params, flags=flags, replays=replays
+    )
+
+
+def open_run(workspace: Workspace, run: OpenRun) -> None:
+    abandon_run(workspace, "interrupted", "The run was stopped before it was published.")
+    run.save(Handoffs(workspace).open_run)
+    if run.asked and not run.trial:
+        lasting = run.flags.model_copy(update={"rescore": False, "refetch": False})
+        _Recorded(params=digest(run.params), flags=lasting).save(workspace.state / "flags.json")
+
+
+def open_bare_run(workspace: Workspace, progress: Progress) -> OpenRun:
+    """`dvc repro` takes the flags of the last `marksheet run`, until params.yaml changes."""
+    read_params(workspace.params)
+    recorded, flags = _Recorded.load_if_readable(workspace.state / "flags.json"), Flags()
+    params = workspace.params.read_text(encoding="utf-8-sig")
+    if replayed := os.environ.get(REPLAY_VARIABLE):
+        progress.say(f"Using the settings, data and models of run {replayed}.")
+    elif recorded and recorded.flags != flags and recorded.params == digest(params):
+        flags = recorded.flags
+        progress.say(f"Reusing the flags of the last `marksheet run`: {_as_typed(flags)}")
+    elif recorded and recorded.flags != flags:
+        (workspace.state / "flags.json").unlink()
+        progress.say(
+            f"params.yaml changed, so these flags are dropped: {_as_typed(recorded.flags)}"
+        )
+    run = prepare_run(workspace, flags).model_copy(update={"asked": False})
+    open_run(workspace, run)
+    return run
+
+
+def current_run(workspace: Workspace) -> OpenRun | None:
+    return OpenRun.load_if_readable(Handoffs(workspace).open_run)
+
+
+def close_run(workspace: Workspace) -> None:
+    Handoffs(workspace).open_run.unlink(missing_ok=True)
+
+
+def abandon_run(
+    workspace: Workspace, status: Literal["failed", "interrupted"], reason: str, stage: str = "run"
+) -> None:
+    """List the open run as what it came to, so that last night's is not taken for tonight's."""
+    run = current_run(workspace)
+    # `dvc repro STAGE` ends early on purpose.
+    if run is not None and (run.asked or status == "failed"):
+        open_store(workspace).publish(
+            Manifest(
+                run_id=run.run_id,
+                started_at=run.started_at,
+                finished_at=datetime.now(UTC) if status == "failed" else None,
+                status=status,
+                trial=run.trial,
+                replays=run.replays,
+                params=run.params,
+                flags=run.flags,
+                failures=[Failure(stage=stage, reason=reason)],
+            )
+        )
+    close_run(workspace)
+
+
+def _as_typed(flags: Flags) -> str:
+    words = ["--limit", str(flags.limit)] if flags.limit else ["--full"] if flags.full else []
+    words += [word for key in flags.models for word in ("--model", key)]
+    words += [word for name in flags.benchmarks for word in ("--benchmark", name)]
+    return shlex.join(words + (["--data", flags.data] if flags.data else []))

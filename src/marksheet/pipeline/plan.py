@@ -1,0 +1,148 @@
+"""The `plan` stage: pins each model, and finds which results the store already has."""
+
+from collections.abc import Sequence
+
+from marksheet.atomic import write_text
+from marksheet.errors import DataError, ModelError
+from marksheet.pipeline.handoffs import Fetched, Handoffs, Job, ModelPlan, OpenRun, Plan, Validated
+from marksheet.pipeline.papers import Paper, Papers
+from marksheet.pipeline.pins import pin_model
+from marksheet.pipeline.request import Request
+from marksheet.progress import Progress
+from marksheet.settings import read_params
+from marksheet.store.archive import Archive
+from marksheet.store.results import family_of
+from marksheet.store.runs import Failure, ModelPin
+from marksheet.store.store import Store
+from marksheet.tasks.benchmark import Benchmark
+from marksheet.validation.findings import Finding
+from marksheet.workspace import Workspace
+
+_NAMED_ITEMS = 5
+
+
+def plan(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
+    handoffs, made = Handoffs(workspace), make_plan(workspace, run)
+    for note in made.notes:
+        progress.warn(note)
+    made.save(handoffs.plan)
+    # DVC has a stage for every model in the file as it is now, whatever this run chose.
+    for key in read_params(workspace.params).settings.models:
+        has_work = key in made.models and made.models[key].open_jobs
+        if has_work or not handoffs.order(key).exists():
+            write_text(handoffs.order(key), f"{run.run_id}\n")
+    for key, model in made.models.items():
+        if not model.open_jobs:
+            progress.say(f"{key}: nothing to score; the store has all {len(model.jobs)} results.")
+
+
+def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
+    handoffs, store = Handoffs(workspace), Store(workspace.store)
+    request, fetched = Request.of(run.params, run.flags), Fetched.load(handoffs.fetched)
+    findings = Validated.load(handoffs.validated).findings
+    source = Papers(workspace, fetched.datasets, request.limit)
+    failures = [
+        Failure(
+            stage="fetch",
+            benchmarks=[b.name for b in request.benchmarks.values() if b.dataset == dataset],
+            reason=reason,
+        )
+        for dataset, reason in fetched.failures.items()
+    ]
+    papers = []
+    for benchmark in request.benchmarks.values():
+        if benchmark.dataset in fetched.failures:
+            continue
+        if errors := _validation_errors(benchmark, findings):
+            failures.append(Failure(stage="validate", benchmarks=[benchmark.name], reason=errors))
+            continue
+        try:
+            papers.append(source.of(benchmark))
+        except DataError as error:
+            failures.append(Failure(stage="plan", benchmarks=[benchmark.name], reason=str(error)))
+    models: dict[str, ModelPlan] = {}
+    notes: list[str] = []
+    for key in request.models if papers else ():
+        try:
+            pin = _pin(workspace, store, run, request, key, notes)
+        except (ModelError, OSError) as error:
+            failures.append(Failure(stage="plan", model=key, reason=str(error)))
+        else:
+            jobs = [
+                find_job(store.archive, pin, paper, rescore=run.flags.rescore) for paper in papers
+            ]
+            models[key] = ModelPlan(pin=pin, jobs=jobs)
+    return Plan(
+        run=run,
+        datasets=fetched.datasets,
+        findings=findings,
+        models=models,
+        failures=failures,
+        notes=notes,
+    )
+
+
+def find_job(archive: Archive, pin: ModelPin, paper: Paper, *, rescore: bool) -> Job:
+    benchmark = paper.benchmark
+    family = family_of(pin.subject, benchmark.task.name, benchmark.protocol)
+    stored = [] if rescore else archive.family(family)
+    reuse = next((info.result_id for info in stored if info.questions == paper.digest), None)
+    covering = (
+        info.result_id
+        for info in stored
+        if set(archive.sheet_table(info.sheet, ["prompt_hash"])[0].to_pylist()).issuperset(
+            paper.prompt_hashes
+        )
+    )
+    return Job(
+        benchmark=benchmark.name,
+        edition=paper.material.editions[benchmark.task.subset],
+        n=len(paper.sample),
+        sample_size=paper.sample_size,
+        available=paper.available,
+        family=family,
+        questions=paper.digest,
+        reuse=reuse,
+        source=None if reuse else next(covering, None),
+    )
+
+
+def _pin(
+    workspace: Workspace, store: Store, run: OpenRun, request: Request, key: str, notes: list[str]
+) -> ModelPin:
+    if run.replays:
+        pins = {pin.key: pin for pin in store.run(run.replays).models}
+        if key not in pins:
+            raise ModelError(f"Run {run.replays} failed before it pinned this model.")
+        return pins[key]
+    model = request.models[key]
+    pin = pin_model(workspace, key, model, notes.append)
+    if model.device == "auto" and pin.device == "cpu":
+        series = store.series(key)
+        last = max(series, key=lambda entry: entry.started_at, default=None)
+        if last and last.device != "cpu":
+            raise ModelError(
+                f"It was last scored on {last.device}, and no GPU is found now. Check the "
+                "driver, or set `device: cpu` in its entry to score it on the CPU."
+            )
+    return pin
+
+
+def _validation_errors(benchmark: Benchmark, findings: Sequence[Finding]) -> str:
+    errors = [
+        finding
+        for finding in findings
+        if finding.severity == "error"
+        and (finding.dataset, finding.subset) == (benchmark.dataset, benchmark.task.subset)
+    ]
+    if not errors:
+        return ""
+    cure = f"Mend the source, or drop or relabel items in corrections/{benchmark.dataset}.yaml."
+    return " ".join(["The data failed validation.", *map(_with_items, errors), cure])
+
+
+def _with_items(finding: Finding) -> str:
+    named, more = finding.item_ids[:_NAMED_ITEMS], len(finding.item_ids) - _NAMED_ITEMS
+    if all(item in finding.message for item in named[:1]):
+        return finding.message
+    return f"{finding.message} Items: {', '.join(named)}{f' and {more} more' if more > 0 else ''}."

@@ -1,0 +1,97 @@
+"""A dry run: the data is fetched and checked and the models are pinned, but none is loaded."""
+
+from itertools import pairwise, takewhile
+from operator import eq
+from typing import Any, Literal
+
+from marksheet.errors import ModelError
+from marksheet.pipeline import lifecycle
+from marksheet.pipeline.dvc_project import DvcProject
+from marksheet.pipeline.events import quiet_libraries
+from marksheet.pipeline.papers import Paper, Papers
+from marksheet.pipeline.pins import locate
+from marksheet.pipeline.plan import make_plan
+from marksheet.pipeline.request import Request
+from marksheet.records import Record
+from marksheet.settings import ModelSettings
+from marksheet.store.runs import Flags, ModelPin
+from marksheet.tasks.prompts import Prompt
+from marksheet.workspace import Workspace
+
+
+class PreviewedJob(Record):
+    model: str
+    benchmark: str
+    action: Literal["score", "reuse", "regrade"]
+    edition: str
+    items: int
+    # In all requests, as stock lm-eval reads them, and with each shared prefix counted once.
+    tokens: int
+    distinct_tokens: int
+
+
+class Preview(Record):
+    jobs: list[PreviewedJob]
+    prompts: dict[str, Prompt]
+    problems: list[str]
+
+
+def preview(workspace: Workspace, flags: Flags) -> Preview:
+    run = lifecycle.prepare_run(workspace, flags).model_copy(update={"asked": False})
+    with lifecycle.exclusive(workspace), quiet_libraries(workspace.log) as terminal:
+        project = DvcProject.of(workspace)
+        lifecycle.open_run(workspace, run)
+        try:
+            project.run("repro", "validate", progress=terminal)
+        finally:
+            lifecycle.close_run(workspace)
+        plan, request = make_plan(workspace, run), Request.of(run.params, run.flags)
+        papers = Papers(workspace, plan.datasets, request.limit)
+        jobs, prompts, problems = [], {}, [str(failure) for failure in plan.failures]
+        for key, model in plan.models.items():
+            tokenizer = None
+            try:
+                if any(not job.source for job in model.open_jobs):
+                    tokenizer = _tokenizer(workspace, model.pin, request.models[key])
+            except ModelError as error:
+                problems.append(f"{key}: {error}")
+                continue
+            for job in model.jobs:
+                paper = papers.of(request.benchmarks[job.benchmark])
+                prompts[job.benchmark] = paper.prompts[0]
+                counts = (0, 0) if job.reuse or job.source else _count_tokens(tokenizer, paper)
+                jobs.append(
+                    PreviewedJob(
+                        model=key,
+                        benchmark=job.benchmark,
+                        action="reuse" if job.reuse else "regrade" if job.source else "score",
+                        edition=job.edition,
+                        items=job.n,
+                        tokens=counts[0],
+                        distinct_tokens=counts[1],
+                    )
+                )
+    return Preview(jobs=jobs, prompts=prompts, problems=problems)
+
+
+def _tokenizer(workspace: Workspace, pin: ModelPin, model: ModelSettings) -> Any:
+    from transformers import AutoTokenizer
+
+    found = locate(workspace, pin.id, pin.revision, with_code=model.trust_remote_code)
+    for name in (*found.files.tokenizer, *(n for n in found.files.weights if n.endswith(".py"))):
+        found.obtain(name)
+    try:
+        return AutoTokenizer.from_pretrained(
+            found.folder, trust_remote_code=model.trust_remote_code
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ModelError(f"Its tokenizer does not load ({cause}). Check its files.") from error
+
+
+def _count_tokens(tokenizer: Any, paper: Paper) -> tuple[int, int]:
+    texts = [prompt.context + end for prompt in paper.prompts for end in prompt.continuations]
+    requests = sorted(tokenizer(texts, return_attention_mask=False)["input_ids"])
+    tokens = sum(map(len, requests))
+    shared = sum(sum(takewhile(bool, map(eq, a, b))) for a, b in pairwise(requests))
+    return tokens, tokens - shared

@@ -1,0 +1,137 @@
+"""The `publish` stage: all that was scored becomes visible at once, with its verdicts."""
+
+import json
+from datetime import UTC, datetime
+
+from marksheet.analysis.policy import Policy
+from marksheet.analysis.review import review
+from marksheet.analysis.scores import score_entry
+from marksheet.atomic import write_text
+from marksheet.hashing import digest
+from marksheet.pipeline.data_versions import locked_hash
+from marksheet.pipeline.handoffs import Evaluated, Handoffs, Job, Plan
+from marksheet.pipeline.lifecycle import close_run
+from marksheet.pipeline.request import Request
+from marksheet.progress import Progress
+from marksheet.store.runs import STARTER_PREFIX, DatasetVersion, Entry, Failure, Manifest
+from marksheet.store.store import Store
+from marksheet.tasks.benchmark import Benchmark
+from marksheet.workspace import Workspace
+
+
+def publish(workspace: Workspace, progress: Progress) -> Manifest:
+    """The run that stands for this pass, which for a bare `dvc repro` may be the last one."""
+    store, plan = Store(workspace.store), Plan.load(Handoffs(workspace).plan)
+    if store.archive.has_run(plan.run.run_id):
+        run = store.archive.manifest(plan.run.run_id)
+    else:
+        run, latest = _manifest(workspace, store, plan), store.latest_run()
+        same = latest and latest.signature == run.signature and run.status == "complete"
+        if latest and same and not plan.run.asked and not run.trial:
+            progress.say(f"Nothing changed since run {latest.run_id}, so no run is added.")
+            run = latest
+        else:
+            run = _judged(store, run)
+            store.publish(run)
+    _write_metrics(workspace, run)
+    close_run(workspace)
+    return run
+
+
+def _manifest(workspace: Workspace, store: Store, plan: Plan) -> Manifest:
+    request = Request.of(plan.run.params, plan.run.flags)
+    entries, failures = [], list(plan.failures)
+    for key, model in plan.models.items():
+        account = Evaluated.load_if_readable(Handoffs(workspace).evaluated(key))
+        # An output that an earlier run left behind is never published as new.
+        if account is None or account.run_id != plan.run.run_id:
+            reason = f"Its stage did not run. DVC has one only while params.yaml lists {key}."
+            lacking = [job.benchmark for job in model.open_jobs]
+            absent = Failure(stage="evaluate", model=key, benchmarks=lacking, reason=reason)
+            account = Evaluated(run_id=plan.run.run_id, failures=[absent] if lacking else [])
+        failures += account.failures
+        entries += [
+            _entry(store, plan, key, job, request.benchmarks[job.benchmark], account)
+            for job in model.jobs
+            if job.reuse or job.benchmark in account.results
+        ]
+    datasets = [DatasetVersion(**dict(dataset)) for dataset in plan.datasets]
+    answered = [(e.model, e.benchmark, e.result_id, e.edition, e.step) for e in entries]
+    return Manifest(
+        run_id=plan.run.run_id,
+        started_at=plan.run.started_at,
+        finished_at=datetime.now(UTC),
+        status="failed" if not entries else "incomplete" if failures else "complete",
+        trial=plan.run.trial,
+        replays=plan.run.replays,
+        params=plan.run.params,
+        flags=plan.run.flags,
+        signature=digest(
+            [
+                request.params.settings.model_dump(exclude_defaults=True),
+                answered,
+                [record.model_dump() for record in (*datasets, *plan.findings, *failures)],
+            ]
+        ),
+        data_hash=store.run(plan.run.replays).data_hash
+        if plan.run.replays
+        else locked_hash(workspace),
+        datasets=datasets,
+        findings=plan.findings,
+        models=[model.pin for model in plan.models.values()],
+        entries=[score_entry(store.archive, entry) for entry in entries],
+        failures=failures,
+        notes=[*plan.run.notes, *plan.notes],
+    )
+
+
+def _entry(
+    store: Store, plan: Plan, key: str, job: Job, benchmark: Benchmark, account: Evaluated
+) -> Entry:
+    info, pin = (
+        store.archive.result(job.reuse or account.results[job.benchmark]),
+        plan.models[key].pin,
+    )
+    return Entry(
+        run_id=plan.run.run_id,
+        started_at=plan.run.started_at,
+        model=key,
+        benchmark=(STARTER_PREFIX if job.edition == "starter" else "") + benchmark.name,
+        dataset=benchmark.dataset,
+        axis=benchmark.axis,
+        weight=benchmark.weight,
+        edition=job.edition,
+        protocol=info.protocol,
+        result_id=info.result_id,
+        origin=info.origin,
+        reused=job.benchmark not in account.scored,
+        step=pin.step,
+        subject=info.subject,
+        environment=info.environment,
+        device=pin.device,
+        sample_size=job.sample_size,
+        available=job.available,
+    )
+
+
+def _judged(store: Store, run: Manifest) -> Manifest:
+    judged = review(store, run, Policy.of(Request.of(run.params, run.flags).params))
+    return run.model_copy(
+        update={
+            "scorecards": [row for card in judged.scorecards for row in card.rows()],
+            "verdicts": [row for comparison in judged.comparisons for row in comparison.rows],
+        }
+    )
+
+
+def _write_metrics(workspace: Workspace, run: Manifest) -> None:
+    """For `dvc metrics show`."""
+    metrics: dict[str, dict[str, object]] = {}
+    for entry in run.entries:
+        scores = {score.metric: score.value for score in entry.scores}
+        metrics.setdefault(entry.model, {})[entry.benchmark] = scores
+    for row in run.scorecards:
+        if row.level == "composite":
+            name = (STARTER_PREFIX if row.starter else "") + "composite"
+            metrics[row.model][name] = row.value
+    write_text(workspace.metrics, json.dumps(metrics, indent=1) + "\n")
