@@ -56,11 +56,14 @@ def measure(work: Callable[[], T], device: torch.device) -> Measured[T]:
 
 
 def _timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
-    start = time.perf_counter()
+    # One thread's CPU time is its wall time on an idle machine, and holds up on a busy one.
+    alone = device.type == "cpu" and torch.get_num_threads() == 1
+    clock = time.process_time if alone else time.perf_counter
+    start = clock()
     result = work()
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
-    return result, time.perf_counter() - start
+    return result, clock() - start
 
 
 def matrix_product_rate(model: Any) -> float:

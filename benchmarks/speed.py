@@ -50,6 +50,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--items", type=int, help="about this many questions a row")
     add("--device", help="cpu, cuda or mps; by default the best present")
     add("--dtype", choices=["float32", "bfloat16", "float16"], help="default: bfloat16 on a GPU")
+    add("--cpu-time", action="store_true", help="one thread, in CPU time: for a busy machine")
     add("--stock-batch-size", type=int, help="skip the search for stock's best batch size")
     add("--no-stock", action="store_true", help="time only SharedPrefixLM")
     add("--scaling", action="store_true", help="time and memory at 1 and 10 times the items")
@@ -163,6 +164,13 @@ def show_scaling(ours: SharedPrefixLM, small: Job, large: Job) -> None:
         )
 
 
+def _hardware(device: torch.device) -> str:
+    if device.type != "cpu":
+        return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    threads = torch.get_num_threads()
+    return "one CPU thread, in CPU time" if threads == 1 else f"{threads} CPU threads"
+
+
 def _megabytes(measured: Measured[Answers]) -> str:
     return f"{measured.peak_bytes / 1e6:.0f} MB"
 
@@ -177,7 +185,9 @@ def _print_header(*titles: str) -> None:
 
 
 def benchmark(options: argparse.Namespace) -> bool:
-    options.device = choose_device(options.device)
+    if options.cpu_time:
+        torch.set_num_threads(1)
+    options.device = choose_device("cpu" if options.cpu_time else options.device)
     options.dtype = options.dtype or ("float32" if options.device == "cpu" else "bfloat16")
     if options.shape is None and not options.data.is_dir():
         raise UsageError(f"There is no mirror at {options.data}. Check --data or MARKSHEET_DATA.")
@@ -185,12 +195,7 @@ def benchmark(options: argparse.Namespace) -> bool:
     jobs = {row: load_job(options, row) for row in rows}
     ours = load_model(options)
     rate = matrix_product_rate(ours.model)
-    hardware = (
-        f"{torch.get_num_threads()} CPU threads" if options.device == "cpu" else options.device
-    )
-    if ours.device.type == "cuda":
-        hardware = torch.cuda.get_device_name(ours.device)
-    print(f"{options.shape or options.model}, {options.dtype}, {hardware}")
+    print(f"{options.shape or options.model}, {options.dtype}, {_hardware(ours.device)}")
     print(f"Matrix-product rate: {rate / 1e9:.0f} GFLOP/s. Path: {ours.path.reason}.\n")
 
     if options.scaling:

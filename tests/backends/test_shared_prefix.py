@@ -20,6 +20,7 @@ from tests.tiny_models import (
     BOS,
     CHAT_TEMPLATE,
     CORPUS,
+    VOCABULARY,
     WINDOW,
     tiny_model,
     tiny_tokenizer,
@@ -77,6 +78,15 @@ def test_every_architecture_gives_stock_answers_by_the_expected_path(architectur
     assert_same_answers(ours, stock, PASSAGES[:3] if architecture in STOCK_ONLY else PASSAGES)
     assert ours.path.name == ("stock" if architecture in STOCK_ONLY else "shared_prefix")
     assert STOCK_ONLY.get(architecture, "matches its plain forward pass") in ours.path.reason
+
+
+def test_layers_that_borrow_another_layers_keys_take_the_fast_path():
+    shape = {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "head_dim": 8}
+    shape |= {"layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": WINDOW}
+    shape |= {"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 8}
+    ours, stock = both(tiny_model("gemma4_text", global_head_dim=16, **shape))
+    assert_same_answers(ours, stock, PASSAGES)
+    assert ours.path.name == "shared_prefix", ours.path.reason
 
 
 def test_a_text_model_inside_a_multimodal_one_takes_the_fast_path():

@@ -1,9 +1,12 @@
 import copy
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from accelerate import dispatch_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import LlamaConfig
@@ -95,6 +98,33 @@ def test_running_out_of_memory_midway_shrinks_the_budget_and_goes_on(part, rows)
     fail_above(model.get_submodule(part), rows, torch.OutOfMemoryError(), after_calls=1)
     assert runner.run(trie).logprobs == pytest.approx(expected, abs=1e-4)
     assert runner.budget.rows <= 32
+
+
+def test_a_failed_pass_has_freed_its_tensors_before_the_retry():
+    model, failed, alive = tiny_model(), [], []
+
+    def fail_once(_, inputs):
+        if not failed:
+            failed.append(weakref.ref(inputs[0]))
+            raise torch.OutOfMemoryError
+        alive.append(failed[0]() is not None)
+
+    model.model.layers[1].register_forward_pre_hook(fail_once)
+    gc.disable()
+    try:
+        TrieRunner(model, budget_for(model)).run(build_trie(passages()))
+    finally:
+        gc.enable()
+    assert alive == [False]
+
+
+def test_a_model_that_accelerate_has_spread_over_devices_gives_the_same_answers(tmp_path):
+    model, requests = tiny_model("mistral"), passages()
+    expected = plain_loglikelihoods(model, requests)
+    parts = ["model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm"]
+    places = dict.fromkeys(parts, "cpu") | {"model.layers.1": "disk", "lm_head": "disk"}
+    engine = Engine(dispatch_model(model, places, offload_dir=tmp_path), TEXT, token_budget=50)
+    assert loglikelihoods(engine, requests) == pytest.approx(expected, abs=1e-4)
 
 
 def test_running_out_with_the_smallest_budget_is_raised():

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
@@ -22,6 +23,8 @@ from marksheet.engine.trie import Indices
 IMPLEMENTATION = "marksheet_trie"
 # Models pass these along with the rest; they have already been applied to queries and keys.
 HARMLESS_TENSORS = {"position_ids", "cache_position"}
+# Not cuDNN's kernel, which builds a plan for each new shape: tile batches rarely repeat one.
+CUDA_KERNELS = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 KeysAndValues = tuple[Tensor, Tensor]  # each [slot, head, channel]
 
@@ -52,6 +55,13 @@ class MaskRule:
     allows: Callable[..., Tensor]
     built: dict[object, list[_DeviceBatch]] = field(default_factory=dict)
 
+    def __getitem__(self, index: object) -> Self:
+        """Gemma 4 slices its mask, though it keeps all of it."""
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(part not in (slice(None), slice(0, None)) for part in parts):
+            raise UnsupportedModel("it has attention code of its own")
+        return self
+
     def batches(self, layout: Layout, like: Tensor, group: int) -> list[_DeviceBatch]:
         kind = (like.device, like.dtype, group)
         if kind not in self.built:
@@ -80,8 +90,10 @@ class TrieAttention:
         self.kept: list[KeysAndValues] = []
 
     @contextmanager
-    def installed(self, model: torch.nn.Module) -> Iterator[None]:
+    def installed(self, model: Any) -> Iterator[None]:
         with ExitStack() as stack:
+            if model.device.type == "cuda":
+                stack.enter_context(sdpa_kernel(CUDA_KERNELS))
             stack.callback(_current.reset, _current.set(self))
             for config in configs_of(model):
                 # The public setter would also overwrite the settings of a vision tower.
