@@ -1,0 +1,97 @@
+"""Forms and graders for answers that a model writes, where it cannot have its options scored."""
+
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+
+from marksheet.datasets.items import Item
+from marksheet.tasks.answer_extraction import find_letter, find_short_answer
+from marksheet.tasks.benchmark import Form, Generation, option_letters, option_texts
+from marksheet.tasks.grading import UNREADABLE, Grade, Grader, Reply
+from marksheet.tasks.option_grading import chance
+from marksheet.tasks.word_match import best_f1, exact_match, words
+
+# No stop string: any that suits a base model would cut a reasoning model off before its answer.
+OPEN_ENDED = Generation(until=(), max_tokens=256)
+
+_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
+
+
+def written_choice(item: Item, reply: Reply) -> int | None:
+    """The place of the option that a reply names, by its text alone or by its letter."""
+    letters = "".join(option_letters(item))
+    answer = (find_short_answer(reply.text) or "").casefold()
+    texts = [option.strip().removesuffix(".").casefold() for option in item.options]
+    # The text comes first, for an option such as "C. elegans"; but a lone letter is a letter.
+    if len(answer) > 1 and texts.count(answer) == 1:
+        return texts.index(answer)
+    letter = find_letter(reply.text, letters)
+    return None if letter is None else letters.index(letter)
+
+
+def _grade_letter(item: Item, choices: Sequence[str], reply: Reply) -> Grade:
+    place = written_choice(item, reply)
+    if place is None:
+        return Grade({"acc": 0.0, UNREADABLE: 1.0}, None)
+    scores = {"acc": float(place in item.gold_index), UNREADABLE: 0.0}
+    return Grade(scores, item.options[place], place)
+
+
+def _grade_words(item: Item, choices: Sequence[str], reply: Reply) -> Grade:
+    answer = find_short_answer(reply.text)
+    if answer is None:
+        return Grade({"em": 0.0, "f1": 0.0, UNREADABLE: 1.0}, None)
+    matches = [_match(answer, gold.strip()) for gold in item.gold]
+    em, f1 = (max(values) for values in zip(*matches, strict=True))
+    return Grade({"em": em, "f1": f1, UNREADABLE: 0.0}, answer)
+
+
+def _match(answer: str, gold: str) -> tuple[float, float]:
+    # Without their punctuation, -5 would equal 5, and 3.5 would equal 35.
+    if _NUMBER.fullmatch(answer) and _NUMBER.fullmatch(gold):
+        same = float(Decimal(answer.replace(",", "")) == Decimal(gold.replace(",", "")))
+        return same, same
+    # Nothing is left of "A+" or "the" once normalised, and nothing must not match nothing.
+    if not words(answer):
+        same = float(answer.casefold() == gold.casefold())
+        return same, same
+    return exact_match(answer, [gold]), best_f1(answer, [gold])
+
+
+SHORT_ANSWER = Grader("short_answer", ("em", "f1", UNREADABLE), _grade_words, lambda item: 0.0)
+WRITTEN_LETTER = Grader(
+    "written_letter", ("acc", UNREADABLE), _grade_letter, partial(chance, "acc")
+)
+WRITTEN_ENTITY = Grader(
+    "written_entity", ("em", "f1", UNREADABLE), _grade_words, partial(chance, "em")
+)
+
+
+def letter_form(
+    text: Callable[[Item], str], description: Callable[[Item], str] = lambda item: ""
+) -> Form:
+    """`text` gives the passage, the question and the lettered options."""
+    return Form(
+        lambda item: f"{text(item)}\nReply with only the letter of the correct option.\nAnswer:",
+        option_letters,
+        WRITTEN_LETTER,
+        description,
+        generation=OPEN_ENDED,
+    )
+
+
+def entity_form(
+    text: Callable[[Item], str], description: Callable[[Item], str] = lambda item: ""
+) -> Form:
+    """`text` gives the passage and the query with its @placeholder."""
+    return Form(
+        lambda item: (
+            f"{text(item)}\nEntities: {'; '.join(item.options)}\n"
+            "Reply with only the entity that @placeholder stands for.\nAnswer:"
+        ),
+        option_texts,
+        WRITTEN_ENTITY,
+        description,
+        generation=OPEN_ENDED,
+    )
