@@ -1,11 +1,19 @@
 """The statistics: arrays in, numbers out. docs/statistics.md gives each formula.
 
 Values are fractions, never points. Read in this order: `interval`, `significance`,
-`difference`, `composite`, `sensitivity`, `gate`, `baseline`.
+`difference`, `composite`, `sensitivity`, `gate`, `baseline`, `confidence`.
 """
 
 from marksheet.stats.baseline import Night, auto_baseline
 from marksheet.stats.composite import Combined, Sample, combine
+from marksheet.stats.confidence import (
+    BrierSkill,
+    Calibration,
+    CoveragePoint,
+    ReliabilityBin,
+    brier_skill,
+    calibration,
+)
 from marksheet.stats.difference import PairedDifference, paired_difference
 from marksheet.stats.gate import MIN_SHARED_ITEMS, Judgement, Level, Pairing, Verdict, judge
 from marksheet.stats.interval import Estimate, score_interval
@@ -14,7 +22,10 @@ from marksheet.stats.ranking import Rank, rank
 
 __all__ = [
     "MIN_SHARED_ITEMS",
+    "BrierSkill",
+    "Calibration",
     "Combined",
+    "CoveragePoint",
     "EarlyWarning",
     "Estimate",
     "Judgement",
@@ -23,9 +34,12 @@ __all__ = [
     "PairedDifference",
     "Pairing",
     "Rank",
+    "ReliabilityBin",
     "Sample",
     "Verdict",
     "auto_baseline",
+    "brier_skill",
+    "calibration",
     "combine",
     "early_warning",
     "judge",

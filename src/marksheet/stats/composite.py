@@ -1,6 +1,5 @@
 """Axis scores and the composite: weighted means of scores above chance."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -9,14 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marksheet.stats.inputs import (
-    Floats,
-    Integers,
     Labels,
     as_scores,
     check_not_negative,
     number_shared_clusters,
+    split_classes,
 )
-from marksheet.stats.interval import Estimate, mean_interval
+from marksheet.stats.interval import Estimate, benchmark_score, weighted_sum
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,8 @@ class Sample:
     chance: float
     axis: str
     weight: float
+    classes: Labels = None
+    """With a label for each item, the score is the mean of the classes' means."""
 
 
 @dataclass(frozen=True)
@@ -94,58 +94,22 @@ def composite_factors(members: Sequence[Member], axis_weights: Mapping[str, floa
     }
 
 
-@dataclass(frozen=True, eq=False)
-class _Scored:
-    estimate: Estimate
-    chance: float
-    clusters: Integers
-    residuals: Floats
-
-
 def combine(samples: Sequence[Sample], axis_weights: Mapping[str, float]) -> Combined:
     """Each axis's score and the composite. An axis that `axis_weights` does not name weighs 1."""
     check_members(samples, axis_weights)
     scores = {sample.name: as_scores(sample.scores, f"{sample.name}: scores") for sample in samples}
     clusters = number_shared_clusters({s.name: (s.clusters, scores[s.name].size) for s in samples})
-    scored = {s.name: _score(scores[s.name], clusters[s.name], s.chance) for s in samples}
+    classes = {
+        s.name: split_classes(s.classes, scores[s.name].size, f"{s.name}: ") for s in samples
+    }
+    scored = {name: benchmark_score(scores[name], clusters[name], classes[name]) for name in scores}
+    chances = {sample.name: sample.chance for sample in samples}
 
     def weighted(factors: Factors) -> Estimate:
         parts = [scored[name] for name in factors]
-        return _weighted_sum(parts, np.array(list(factors.values())))
+        zeros = np.array([chances[name] for name in factors])
+        return weighted_sum(parts, np.array(list(factors.values())), zeros)
 
     axes = {axis: weighted(factors) for axis, factors in axis_factors(samples).items()}
     composite = composite_factors(samples, axis_weights)
     return Combined(axes, weighted(composite) if composite else None)
-
-
-def _score(scores: Floats, clusters: Integers, chance: float) -> _Scored:
-    estimate = mean_interval(scores, clusters)
-    return _Scored(estimate, chance, clusters, scores - estimate.value)
-
-
-def _weighted_sum(parts: Sequence[_Scored], factors: Floats) -> Estimate:
-    """Adds up the benchmarks' own intervals, each side apart (Zou, Huang and Zhang 2009).
-
-    So an axis with one benchmark has that benchmark's interval, and never disagrees with it.
-    """
-    value = float(factors @ [part.estimate.value - part.chance for part in parts])
-    below = factors * [part.estimate.value - part.estimate.low for part in parts]
-    above = factors * [part.estimate.high - part.estimate.value for part in parts]
-    correlation = _correlation(parts)
-    return Estimate(
-        value,
-        value - math.sqrt(below @ correlation @ below),
-        value + math.sqrt(above @ correlation @ above),
-    )
-
-
-def _correlation(parts: Sequence[_Scored]) -> Floats:
-    """How the benchmarks' errors move together; 0 for two that share no cluster."""
-    width = max(int(part.clusters.max()) for part in parts) + 1
-    sums = np.array([np.bincount(p.clusters, p.residuals, minlength=width) for p in parts])
-    lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-    directions = sums / np.where(lengths > 0, lengths, 1)
-    # In a few passages a negative correlation is luck, and could shrink the interval to nothing.
-    correlation: Floats = np.clip(np.einsum("ig,jg->ij", directions, directions), 0, 1)
-    np.fill_diagonal(correlation, 1)
-    return correlation

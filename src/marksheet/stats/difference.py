@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marksheet.stats.inputs import (
+    Classes,
     Floats,
     Integers,
     Labels,
@@ -100,6 +101,23 @@ def benchmark_change(baseline: Floats, candidate: Floats, clusters: Integers) ->
     bounded = all(side.min() >= 0 and side.max() <= 1 for side in (baseline, candidate))
     flip = max(float(np.abs(differences).max()), 1.0)
     return _summarise(differences, clusters, flip, limit=1.0 if bounded else math.inf)
+
+
+def class_changes(
+    baseline: Floats, candidate: Floats, clusters: Integers, classes: Classes
+) -> Terms:
+    """The change in a benchmark whose classes count alike, as one term for each class."""
+    return [
+        (
+            1 / len(classes),
+            benchmark_change(baseline[members], candidate[members], clusters[members]),
+        )
+        for members in classes
+    ]
+
+
+def scaled(terms: Terms, factor: float) -> Terms:
+    return [(factor * share, change) for share, change in terms]
 
 
 def _summarise(differences: Floats, clusters: Integers, flip: float, limit: float) -> Change:

@@ -1,22 +1,31 @@
 """One model's gate: a verdict on each benchmark, each axis, overall and the composite."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marksheet.stats.composite import Factors, axis_factors, check_members, composite_factors
-from marksheet.stats.difference import Change, PairedDifference, Terms, benchmark_change, measure
+from marksheet.stats.difference import (
+    PairedDifference,
+    Terms,
+    benchmark_change,
+    class_changes,
+    measure,
+    scaled,
+)
 from marksheet.stats.inputs import (
     Floats,
     Integers,
     Labels,
     as_paired_scores,
+    balanced_mean,
     check_alpha,
     check_not_negative,
     number_shared_clusters,
+    split_classes,
 )
 from marksheet.stats.sensitivity import items_needed, smallest_drop
 from marksheet.stats.significance import holm
@@ -50,6 +59,10 @@ class Pairing:
     tolerance: float
     advisory: bool = False
     identical: bool = False
+    classes: Labels = None
+    """With a label for each item, the score is the mean of the classes' means."""
+    shown: bool = True
+    """If False it counts in its axis and the composite, but has no row and is not in `overall`."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,7 @@ class _Benchmark:
     baseline: Floats
     candidate: Floats
     clusters: Integers
-    change: Change
+    terms: Terms
     right_or_wrong: bool
     right_to_wrong: int
     wrong_to_right: int
@@ -156,14 +169,16 @@ def _rows(
 
     def row(level: Level, name: str, factors: Factors, gated: bool, tolerance: float) -> _Row:
         parts = [(factor, benchmarks[member]) for member, factor in factors.items()]
-        terms = [(factor, benchmark.change) for factor, benchmark in parts]
+        terms = [term for factor, benchmark in parts for term in scaled(benchmark.terms, factor)]
         return _Row(level, name, gated, tolerance, parts, terms)
 
-    rows = [row("benchmark", p.name, {p.name: 1.0}, not p.advisory, p.tolerance) for p in pairings]
+    shown = [pairing for pairing in pairings if pairing.shown]
+    rows = [row("benchmark", p.name, {p.name: 1.0}, not p.advisory, p.tolerance) for p in shown]
     for axis, factors in axis_factors(pairings).items():
         rows.append(row("axis", axis, factors, False, tolerance))
     counted = composite_factors([p for p in pairings if not p.advisory], axis_weights)
-    if pooled := [benchmarks[name] for name in counted if benchmarks[name].right_or_wrong]:
+    members = [benchmarks[name] for name in counted]
+    if pooled := [member for member in members if member.right_or_wrong and member.pairing.shown]:
         rows.append(_overall(pooled, tolerance * OVERALL_SHARE_OF_TOLERANCE))
     if counted:
         rows.append(row("composite", "composite", counted, True, tolerance))
@@ -177,7 +192,14 @@ def _overall(benchmarks: Sequence[_Benchmark], tolerance: float) -> _Row:
         np.concatenate([benchmark.candidate for benchmark in benchmarks]),
         np.concatenate([benchmark.clusters for benchmark in benchmarks]),
     )
-    parts = [(benchmark.change.n / change.n, benchmark) for benchmark in benchmarks]
+    # Every item counts alike here, so the two sides' scores must not be balanced either.
+    raw = [
+        _prepare(replace(b.pairing, classes=None), b.baseline, b.candidate, b.clusters)
+        if len(b.terms) > 1
+        else b
+        for b in benchmarks
+    ]
+    parts = [(benchmark.baseline.size / change.n, benchmark) for benchmark in raw]
     return _Row("overall", "overall", True, tolerance, parts, [(1.0, change)])
 
 
@@ -189,18 +211,19 @@ def _prepare(
         raise ValueError(f"{pairing.name}: marked as the very same result, but the scores differ")
     was_right, was_wrong = baseline == 1, baseline == 0
     is_right, is_wrong = candidate == 1, candidate == 0
-    baseline_mean = float(baseline.mean())
+    classes = split_classes(pairing.classes, baseline.size, f"{pairing.name}: ")
+    baseline_mean = balanced_mean(baseline, classes)
     return _Benchmark(
         pairing=pairing,
         baseline=baseline,
         candidate=candidate,
         clusters=clusters,
-        change=benchmark_change(baseline, candidate, clusters),
+        terms=class_changes(baseline, candidate, clusters, classes),
         right_or_wrong=bool(np.all((was_right | was_wrong) & (is_right | is_wrong))),
         right_to_wrong=int(np.count_nonzero(was_right & is_wrong)),
         wrong_to_right=int(np.count_nonzero(was_wrong & is_right)),
         baseline_mean=baseline_mean,
-        candidate_mean=float(candidate.mean()),
+        candidate_mean=balanced_mean(candidate, classes),
         room=baseline_mean - min(float(baseline.min()), 0.0),
     )
 
@@ -229,8 +252,8 @@ def _judgement(
         p_adjusted=p_adjusted,
         n=seen.n,
         tolerance=row.tolerance,
-        right_to_wrong=sum(b.right_to_wrong for _, b in row.parts),
-        wrong_to_right=sum(b.wrong_to_right for _, b in row.parts),
+        right_to_wrong=sum(b.right_to_wrong for _, b in row.parts if b.pairing.shown),
+        wrong_to_right=sum(b.wrong_to_right for _, b in row.parts if b.pairing.shown),
         smallest_drop=visible,
         items_needed=needed,
         members=tuple(b.pairing.name for _, b in row.parts),

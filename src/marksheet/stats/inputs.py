@@ -1,7 +1,7 @@
 """Checks what callers pass, and turns it into arrays."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeGuard
 
 import numpy as np
@@ -11,6 +11,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.intp]
 Labels: TypeAlias = Iterable[Hashable] | None
 """One cluster label for each item, or None where every item stands alone."""
+Classes: TypeAlias = Sequence[Integers | slice]
+"""For each class of a benchmark, the places of its items."""
 
 _LARGEST_PLAIN_LABEL = 100_000  # sums by cluster are kept in arrays that labels index
 
@@ -89,19 +91,37 @@ def _is_numbered(labels: Labels) -> TypeGuard[Integers]:
     return bool(labels.size and labels.min() >= 0 and labels.max() < _LARGEST_PLAIN_LABEL)
 
 
-def _number(labels: Labels, items: int, known: dict[Hashable, int]) -> Integers:
+def _number(
+    labels: Labels, items: int, known: dict[Hashable, int], what: str = "clusters"
+) -> Integers:
     if labels is None:
         labels = [object() for _ in range(items)]
     try:
         listed = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
         numbers = [known.setdefault(label, len(known)) for label in listed]
     except TypeError as error:
-        raise ValueError(f"clusters must be a list of hashable labels: {error}") from None
+        raise ValueError(f"{what} must be a list of hashable labels: {error}") from None
     # NaN differs from itself, so missing labels would pass as independent items.
     has_floats = any(issubclass(kind, float | np.floating) for kind in set(map(type, listed)))
     if has_floats and any(label != label for label in listed):
-        raise ValueError("clusters has a label that is NaN")
+        raise ValueError(f"{what} has a label that is NaN")
     return np.array(numbers, dtype=np.intp)
+
+
+def split_classes(classes: Labels, items: int, prefix: str = "") -> Classes:
+    """The items of each class. Without labels, all items are one class."""
+    if classes is None:
+        return [slice(None)]
+    known: dict[Hashable, int] = {}
+    numbers = _number(classes, items, known, f"{prefix}classes")
+    if numbers.size != items:
+        raise ValueError(f"{prefix}classes has {numbers.size} labels for {items} items")
+    return [np.flatnonzero(numbers == number) for number in known.values()]
+
+
+def balanced_mean(scores: Floats, classes: Classes) -> float:
+    """The mean of the classes' means."""
+    return sum(float(scores[members].mean()) for members in classes) / len(classes)
 
 
 def sum_by(clusters: Integers, values: Floats) -> Floats:

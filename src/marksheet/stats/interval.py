@@ -1,13 +1,22 @@
 """The 95% interval of one benchmark's score."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from marksheet.stats.inputs import Floats, Integers, Labels, as_scores, number_clusters
+from marksheet.stats.inputs import (
+    Classes,
+    Floats,
+    Integers,
+    Labels,
+    as_scores,
+    number_clusters,
+    split_classes,
+)
 
 Z_95 = float(special.ndtri(0.975))
 
@@ -21,23 +30,77 @@ class Estimate:
     high: float
 
 
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A score, with each item's cluster and its share of the score's error."""
+
+    estimate: Estimate
+    clusters: Integers
+    residuals: Floats
+
+
 def t_95(degrees_of_freedom: float) -> float:
     """How many standard errors a 95% interval reaches to each side."""
     return float(special.stdtrit(max(degrees_of_freedom, 1), 0.975))
 
 
-def score_interval(scores: ArrayLike, clusters: Labels = None) -> Estimate:
+def score_interval(scores: ArrayLike, clusters: Labels = None, classes: Labels = None) -> Estimate:
     """The mean score, with Wilson's (1927) interval at the effective sample size.
 
     Items with the same label in `clusters`, such as questions on one passage, are not taken to
-    be independent. Scores outside 0 to 1 get Student's interval at that size instead.
+    be independent. Scores outside 0 to 1 get Student's interval at that size instead. With a
+    label for each item in `classes`, the score is the mean of the classes' means.
     """
     values = as_scores(scores, "scores")
-    return mean_interval(values, number_clusters(clusters, values.size))
+    numbers = number_clusters(clusters, values.size)
+    return benchmark_score(values, numbers, split_classes(classes, values.size)).estimate
 
 
-def mean_interval(scores: Floats, clusters: Integers) -> Estimate:
+def benchmark_score(scores: Floats, clusters: Integers, classes: Classes) -> Scored:
     """`score_interval`, for checked scores and numbered clusters."""
+    parts = []
+    for members in classes:
+        estimate = _mean_interval(scores[members], clusters[members])
+        parts.append(Scored(estimate, clusters[members], scores[members] - estimate.value))
+    if len(parts) == 1:
+        return parts[0]
+    return Scored(
+        weighted_sum(parts, np.full(len(parts), 1 / len(parts)), np.zeros(len(parts))),
+        np.concatenate([part.clusters for part in parts]),
+        np.concatenate([part.residuals / part.residuals.size for part in parts]),
+    )
+
+
+def weighted_sum(parts: Sequence[Scored], factors: Floats, zeros: Floats) -> Estimate:
+    """Adds up scores, each less its zero, and each side of their intervals apart.
+
+    The method is Zou, Huang and Zhang's (2009). By it an axis with one benchmark has that
+    benchmark's interval, and never disagrees with it.
+    """
+    value = float(factors @ ([part.estimate.value for part in parts] - zeros))
+    below = factors * [part.estimate.value - part.estimate.low for part in parts]
+    above = factors * [part.estimate.high - part.estimate.value for part in parts]
+    correlation = _correlation(parts)
+    return Estimate(
+        value,
+        value - math.sqrt(below @ correlation @ below),
+        value + math.sqrt(above @ correlation @ above),
+    )
+
+
+def _correlation(parts: Sequence[Scored]) -> Floats:
+    """How the scores' errors move together; 0 for two that share no cluster."""
+    width = max(int(part.clusters.max()) for part in parts) + 1
+    sums = np.array([np.bincount(p.clusters, p.residuals, minlength=width) for p in parts])
+    lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+    directions = sums / np.where(lengths > 0, lengths, 1)
+    # In a few passages a negative correlation is luck, and could shrink the interval to nothing.
+    correlation: Floats = np.clip(np.einsum("ig,jg->ij", directions, directions), 0, 1)
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def _mean_interval(scores: Floats, clusters: Integers) -> Estimate:
     mean = float(scores.mean())
     size = _effective_size(scores, clusters)
     squares = float(np.square(scores - mean).sum())

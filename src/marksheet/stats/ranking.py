@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from marksheet.stats.composite import Sample, combine, composite_factors
-from marksheet.stats.difference import benchmark_change, measure
-from marksheet.stats.inputs import as_scores, check_alpha, number_shared_clusters
+from marksheet.stats.difference import class_changes, measure, scaled
+from marksheet.stats.inputs import as_scores, check_alpha, number_shared_clusters, split_classes
 from marksheet.stats.interval import Estimate
 from marksheet.stats.significance import holm
 
@@ -77,15 +77,17 @@ def _two_sided_p_values(
     clusters = number_shared_clusters(
         {s.name: (s.clusters, sizes[first][s.name]) for s in cards[first]}
     )
+    classes = {s.name: split_classes(s.classes, sizes[first][s.name]) for s in cards[first]}
     factors = composite_factors(cards[first], axis_weights)
 
     p_values = []
     for one, other in pairs:
-        seen = measure(
-            [
-                (factor, benchmark_change(scores[one][name], scores[other][name], clusters[name]))
-                for name, factor in factors.items()
-            ]
-        )
+        changes = {
+            name: class_changes(
+                scores[one][name], scores[other][name], clusters[name], classes[name]
+            )
+            for name in factors
+        }
+        seen = measure([term for name in factors for term in scaled(changes[name], factors[name])])
         p_values.append(min(2 * min(seen.p_worse, seen.p_better), 1.0))
     return p_values
