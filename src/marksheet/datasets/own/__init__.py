@@ -1,0 +1,6 @@
+"""The user's own files, read as people save them. docs/own-benchmarks.md gives the rules."""
+
+from marksheet.datasets.own.benchmark_file import read_own_file
+from marksheet.datasets.own.paraphrases import read_paraphrases
+
+__all__ = ["read_own_file", "read_paraphrases"]

@@ -1,0 +1,137 @@
+"""CSV, TSV, JSON and JSON Lines, in the encodings that editors and spreadsheets save."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
+from marksheet.datasets.own.cells import is_blank, key_of
+from marksheet.datasets.own.limits import MOST_BYTES, MOST_ROWS, check_size
+from marksheet.datasets.own.table import (
+    ROWS_SEARCHED_FOR_HEADER,
+    Line,
+    Row,
+    Table,
+    Wanted,
+    best_fit,
+    filled_lines,
+    from_grid,
+    keyed_headers,
+)
+from marksheet.errors import DataError
+
+_SEPARATORS = ",;\t|"
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+
+
+def decode(content: bytes, shown_as: str) -> str:
+    # Valid UTF-8 is never left to a guess, which may take formulas or code for garbled text.
+    if b"\0" not in content:
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8-sig")
+    from charset_normalizer import from_bytes
+
+    # UTF-16 and UTF-32 have a zero byte in every line break.
+    likely = _WIDE_ENCODINGS if b"\0" in content else ["cp1252"]
+    match = from_bytes(content, cp_isolation=likely, enable_fallback=False).best()
+    if match is None:
+        raise DataError(f"{shown_as} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    return str(match)
+
+
+def read_delimited(text: str, shown_as: str, wanted: Wanted) -> Table:
+    def fit(separator: str) -> tuple[int, int]:
+        lines = (line for line in _lines(text, separator, shown_as, strict=False) if any(line[1]))
+        return best_fit(list(islice(lines, ROWS_SEARCHED_FOR_HEADER)), wanted)
+
+    usual_limit = csv.field_size_limit(MOST_BYTES)
+    try:
+        lines = _lines(text, max(_SEPARATORS, key=fit), shown_as, strict=True)
+        return from_grid(filled_lines(lines, shown_as), shown_as, wanted)
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def _lines(text: str, separator: str, shown_as: str, *, strict: bool) -> Iterator[Line]:
+    file = io.StringIO(text, newline="")
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
+    number, line = 0, 1
+
+    def where(row: int) -> str:
+        # A spreadsheet counts rows and an editor lines; they part at a cell with a line break.
+        return f"{shown_as}, row {row}" + (f" (line {line})" if line != row else "")
+
+    try:
+        for number, cells in enumerate(reader, start=1):
+            yield where(number), cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"{where(number + 1)}: a double quote is not closed, or text follows it ({error}). "
+            'Put the whole cell in double quotes, and write each one inside it twice ("").'
+        ) from None
+
+
+def read_json(text: str, shown_as: str) -> Table:
+    """A list of records, an object that holds one such list, or one record after another."""
+    documents = list(_documents(text, shown_as))
+    if len(documents) != 1:
+        return from_records([(f"{shown_as}, line {n}", doc) for n, doc in documents], shown_as)
+    records = documents[0][1]
+    if isinstance(records, dict):
+        lists = {
+            key: value
+            for key, value in records.items()
+            if isinstance(value, list) and value and isinstance(value[0], dict)
+            if key_of(key) not in ("choices", "options", "answers")
+        }
+        if len(lists) > 1:
+            raise DataError(f"{shown_as} holds several lists ({', '.join(lists)}). Keep only one.")
+        records = next(iter(lists.values()), records)
+    listed = records if isinstance(records, list) else [records]
+    return from_records([(f"{shown_as}, record {n}", r) for n, r in enumerate(listed, 1)], shown_as)
+
+
+def _documents(text: str, shown_as: str) -> Iterator[tuple[int, object]]:
+    """Each top-level value, with the line that it starts on."""
+    line, end = 1, 0
+
+    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(record := dict(pairs)) < len(pairs):
+            keyed_headers((key for key, _ in pairs), f"{shown_as}, from line {line}")
+        return record
+
+    # A decimal stays as it was written: the option 1.50 is not the option 1.5.
+    decoder = json.JSONDecoder(parse_float=str, object_pairs_hook=unique)
+    start = count = 0
+    while True:
+        while end < len(text) and text[end] in " \t\r\n\ufeff":
+            end += 1
+        if end == len(text):
+            return
+        line, start, count = line + text.count("\n", start, end), end, count + 1
+        check_size(count, MOST_ROWS, "rows", shown_as)
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            at, cause = getattr(error, "lineno", line), getattr(error, "msg", "too deep or long")
+            # A record that is cut short is noticed only on the next line.
+            lines = f"line {at}" if at == line or count == 1 else f"lines {line} to {at}"
+            raise DataError(f"{shown_as}, {lines}: not JSON ({cause}). Mend it there.") from None
+        yield line, value
+
+
+def from_records(records: list[tuple[str, object]], shown_as: str) -> Table:
+    check_size(len(records), MOST_ROWS, "rows", shown_as)
+    headers: dict[str, str] = {}
+    rows = []
+    for where, record in records:
+        if record is not None and not isinstance(record, dict):
+            raise DataError(f'{where}: expected an object, such as {{"question": ...}}. Mend it.')
+        if record and not all(map(is_blank, record.values())):
+            own = keyed_headers(record, where)
+            headers.update({key: name for key, name in own.items() if key not in headers})
+            rows.append(Row(where, {key: record[name] for key, name in own.items()}))
+    return Table(shown_as, headers, rows)

@@ -1,0 +1,127 @@
+"""XLSX workbooks, read as the spreadsheet shows them."""
+
+import datetime
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any
+from zipfile import ZipFile
+
+from openpyxl import load_workbook  # type: ignore[import-untyped, unused-ignore]
+from openpyxl.utils import escape, range_boundaries  # type: ignore[import-untyped, unused-ignore]
+
+from marksheet.datasets.own.cells import Doubtful, as_text, is_blank, key_of
+from marksheet.datasets.own.limits import MOST_CELLS, MOST_UNPACKED_BYTES, check_size
+from marksheet.datasets.own.table import Line, Table, Wanted, best_fit, filled_lines, from_grid
+from marksheet.errors import DataError, MarksheetError, UsageError, suggest
+
+_AS_TEXT = "Format the column as Text, and type it again."
+_NUMBER_FORMAT = re.compile(r"(?P<grouped>#,##)?(?P<whole>0+)(?:\.(?P<places>0+))?(?P<percent>%?)")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
+
+
+def read_workbook(content: bytes, shown_as: str, wanted: Wanted, sheet: str | None) -> Table:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles and drawings, which we skip
+            sheets = _sheets(content, shown_as, sheet)
+    except (MarksheetError, MemoryError):
+        raise
+    except Exception as error:  # A damaged workbook raises whatever its zip or XML parser does.
+        raise DataError(
+            f"{shown_as} is damaged, has a password, or is not an XLSX workbook. "
+            "Save it again as .xlsx or .csv."
+        ) from error
+    fits = {name: best_fit(lines, wanted) for name, lines in sheets.items()}
+    if len(whole := [name for name, fit in fits.items() if fit[0] == len(wanted)]) > 1:
+        raise DataError(
+            f"{shown_as} has a table on several sheets ({', '.join(whole)}). Keep one, or for a "
+            f'benchmark choose one with `columns: {{sheet: "{whole[0]}"}}`.'
+        )
+    return from_grid(sheets[max(fits, key=fits.__getitem__)] if fits else [], shown_as, wanted)
+
+
+def _sheets(content: bytes, shown_as: str, chosen: str | None) -> dict[str, list[Line]]:
+    archive = ZipFile(io.BytesIO(content))
+    # zipfile never unpacks more than an entry states, so a false size gains nothing.
+    unpacked = sum(entry.file_size for entry in archive.infolist())
+    check_size(unpacked, MOST_UNPACKED_BYTES, "bytes unpacked", shown_as)
+    book = load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+    if chosen is None:
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    elif not (sheets := [s for s in book.worksheets if key_of(s.title) == key_of(chosen)]):
+        raise UsageError(f'{shown_as} has no sheet "{chosen}". {suggest(chosen, book.sheetnames)}')
+    lines = {}
+    for sheet in sheets:
+        grid = dict(_rows(sheet, shown_as))
+        # openpyxl's streaming reader tells of neither merged cells nor formulas.
+        xml = archive.read(sheet._worksheet_path)
+        if _FORMULA.search(xml):
+            formulas = load_workbook(io.BytesIO(content), read_only=True)[sheet.title]
+            _mark_uncomputed(grid, formulas)
+        for merged in _MERGED.findall(xml):
+            _fill_down(grid, *range_boundaries(merged.decode()))
+        place = f'{shown_as}, sheet "{sheet.title}"' if len(book.worksheets) > 1 else shown_as
+        lines[sheet.title] = filled_lines(
+            ((f"{place}, row {number}", cells) for number, cells in grid.items()), shown_as
+        )
+    return lines
+
+
+def _rows(sheet: Any, shown_as: str) -> Iterator[tuple[int, list[object]]]:
+    sheet.reset_dimensions()  # some programs state a wrong size, which would cut rows off
+    count = 0
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        count += len(cells) or 1
+        check_size(count, MOST_CELLS, "cells", shown_as)
+        if cells:
+            yield number, [_shown(cell) for cell in cells]
+
+
+def _shown(cell: Any) -> object:
+    value = cell.value
+    if value is None:
+        return "" if cell.data_type == "str" else None  # a formula whose result is no text
+    if cell.data_type == "e":
+        return Doubtful(value, f"holds the error {value}. Mend its formula, or store it as text.")
+    if isinstance(value, str):
+        return escape.unescape(value)
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        text = str(value).removesuffix(" 00:00:00")
+        return Doubtful(text, f"holds a date or time ({text}), as 1/2 or 3-4 becomes. {_AS_TEXT}")
+    if isinstance(value, bool) or cell.number_format.casefold() in ("general", "@"):
+        return value
+    return _formatted(value, cell.number_format)
+
+
+def _formatted(number: float, code: str) -> str | Doubtful:
+    """007 and 50% are stored as 7 and 0.5, with a format that shows them as typed."""
+    text = as_text(number)
+    if not (parts := _NUMBER_FORMAT.fullmatch(code)):
+        return Doubtful(text, f"holds {text}, which the format {code} shows otherwise. {_AS_TEXT}")
+    places = len(parts["places"] or "")
+    scaled = Decimal(text).scaleb(places + (2 if parts["percent"] else 0))
+    rounded = scaled.to_integral_value(ROUND_HALF_UP).scaleb(-places)
+    width = (rounded < 0) + len(parts["whole"]) + (places and places + 1)
+    return f"{rounded:0{width}{',' if parts['grouped'] else ''}.{places}f}{parts['percent']}"
+
+
+def _mark_uncomputed(grid: dict[int, list[object]], formulas: Any) -> None:
+    why = "holds a formula with no result. Save the file in a spreadsheet, or store it as text."
+    formulas.reset_dimensions()
+    for number, cells in enumerate(formulas.iter_rows(), start=1):
+        for place, cell in enumerate(cells):
+            if cell.data_type == "f" and grid[number][place] is None:
+                grid[number][place] = Doubtful("", why)
+
+
+def _fill_down(grid: dict[int, list[object]], left: int, top: int, _: int, bottom: int) -> None:
+    """A passage merged over its questions' rows belongs to each, but is stored in the first."""
+    if len(grid.get(top, ())) < left:
+        return
+    for number in range(top + 1, min(bottom, next(reversed(grid))) + 1):
+        if not all(map(is_blank, cells := grid.get(number, []))):
+            cells += [None] * (left - len(cells))
+            cells[left - 1] = grid[top][left - 1]
