@@ -27,8 +27,7 @@ checks:
     kwargs:
       column: gold_outside_options
       max_value: 0
-      row_condition: col("option_count") > 0
-      condition_parser: great_expectations
+      row_condition: {type: comparison, column: {name: option_count}, operator: ">", parameter: 0}
 
   repeated_option:
     severity: warning
@@ -49,8 +48,7 @@ checks:
     kwargs:
       column: gold_position_share
       max_value: 0.7
-      row_condition: col("option_count") > 0
-      condition_parser: great_expectations
+      row_condition: {type: comparison, column: {name: option_count}, operator: ">", parameter: 0}
 
   control_characters:
     severity: warning

@@ -47,7 +47,9 @@ def as_text(value: object) -> str:
     text = f"{value:.15g}" if isinstance(value, float) else str(value)
     if re.search("[\ud800-\udfff]", text):
         raise CellError("holds half of a Unicode character. Type it again.")
-    return unicodedata.normalize("NFC", re.sub(r"\r+\n?", "\n", text)).strip()
+    # Pasted text brings no-break spaces, which nobody sees but a tokenizer does.
+    text = re.sub(r"\r+\n?", "\n", text).replace("\u00a0", " ")
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def as_label(value: object) -> str:

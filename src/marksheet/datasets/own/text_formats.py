@@ -37,7 +37,10 @@ def decode(content: bytes, shown_as: str) -> str:
     likely = _WIDE_ENCODINGS if b"\0" in content else ["cp1252"]
     match = from_bytes(content, cp_isolation=likely, enable_fallback=False).best()
     if match is None:
-        raise DataError(f"{shown_as} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+        fault = (
+            "has zero bytes, but is not UTF-16" if b"\0" in content else "is in an unknown encoding"
+        )
+        raise DataError(f"{shown_as} {fault}. Save it as plain text in UTF-8.")
     return str(match)
 
 

@@ -9,12 +9,20 @@ from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 from zipfile import ZipFile
 
-from openpyxl import load_workbook  # type: ignore[import-untyped, unused-ignore]
-from openpyxl.utils import escape, range_boundaries  # type: ignore[import-untyped, unused-ignore]
+from openpyxl import load_workbook
+from openpyxl.utils import escape, range_boundaries
 
 from marksheet.datasets.own.cells import Doubtful, as_text, is_blank, key_of
-from marksheet.datasets.own.limits import MOST_CELLS, MOST_UNPACKED_BYTES, check_size
-from marksheet.datasets.own.table import Line, Table, Wanted, best_fit, filled_lines, from_grid
+from marksheet.datasets.own.limits import MOST_CELLS, MOST_ROWS, MOST_UNPACKED_BYTES, check_size
+from marksheet.datasets.own.table import (
+    ROWS_SEARCHED_FOR_HEADER,
+    Line,
+    Table,
+    Wanted,
+    best_fit,
+    filled_lines,
+    from_grid,
+)
 from marksheet.errors import DataError, MarksheetError, UsageError, suggest
 
 _AS_TEXT = "Format the column as Text, and type it again."
@@ -72,12 +80,16 @@ def _sheets(content: bytes, shown_as: str, chosen: str | None) -> dict[str, list
 
 def _rows(sheet: Any, shown_as: str) -> Iterator[tuple[int, list[object]]]:
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut rows off
-    count = 0
+    count = filled = 0
     for number, cells in enumerate(sheet.iter_rows(), start=1):
         count += len(cells) or 1
         check_size(count, MOST_CELLS, "cells", shown_as)
-        if cells:
-            yield number, [_shown(cell) for cell in cells]
+        values = [_shown(cell) for cell in cells]
+        if not all(map(is_blank, values)):
+            filled += 1
+            check_size(filled - ROWS_SEARCHED_FOR_HEADER, MOST_ROWS, "rows", shown_as)
+        if values:
+            yield number, values
 
 
 def _shown(cell: Any) -> object:
