@@ -63,7 +63,7 @@ def _copies(item: Item, paraphrase: str) -> list[Item]:
         "rotated": _rotated(item, pick),
     }
     kinds = {"clean": item, "letter": item} | {
-        kind: copy for kind, copy in changed.items() if copy.question_hash != item.question_hash
+        kind: copy for kind, copy in changed.items() if _shown(copy) != _shown(item)
     }
     return [
         replace(
@@ -73,6 +73,10 @@ def _copies(item: Item, paraphrase: str) -> list[Item]:
     ]
 
 
+def _shown(item: Item) -> tuple[object, ...]:
+    return item.context, item.question, item.options
+
+
 def _pick(item_id: str, purpose: str, count: int) -> int:
     """A number from 0 to under `count`."""
     return int(digest(["perturbation", VERSION, item_id, purpose]), 16) % count
@@ -80,7 +84,7 @@ def _pick(item_id: str, purpose: str, count: int) -> int:
 
 def _reworded(item: Item, paraphrase: str) -> Item:
     is_new = paraphrase.split() not in ([], item.question.split())
-    return replace(item, question=paraphrase if is_new else reworded(item.question))
+    return replace(item, question=paraphrase if is_new else reworded(item.question, item.context))
 
 
 def _distracted(item: Item, pick: Callable[[str, int], int]) -> Item:

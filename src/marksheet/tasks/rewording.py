@@ -22,34 +22,32 @@ _RULES = (
     (r"main purpose", "chief aim"),
     (r"the purpose of", "the aim of"),
     (r"mainly", "chiefly"),
-    (r"most likely(?= (?:be|have|cause|causes|result|results|occur|happen)\b)", "most probably"),
+    (r"(?<!the )most likely(?= (?:be|have|causes|results|occurs?|happens?)\b)", "most probably"),
     (r"best (describes|explains|shows|represents|illustrates)", r"most accurately \1"),
     (r"an example of", "an instance of"),
     (r"(what|which) (?:kind|type) of", r"\1 sort of"),
-    (r"(the|this) passage(?! (?:of|through|to)\b)", r"\1 text"),
-    (r"(the|this) text(?! messag)", r"\1 passage"),
-    (r"the author(?! of)", "the writer"),
-    (r"the writer(?! of)", "the author"),
     (
         rf"{_STARTS}which statement(?= (?:is|best|about|describes|explains|correctly)\b)",
         "which of these statements",
     ),
     (rf"{_STARTS}which(?= (?:is|best|would|will|describes)\b[^.]*\?)(?<!, which)", "which one"),
     (rf"{_STARTS}why(?= (?:did|does|do|is|are|was|were)\b)", "for what reason"),
-    (rf"{_STARTS}what happens", "what takes place"),
+    (rf"{_STARTS}what happens(?= when| if| during)", "what takes place"),
     (rf"{_STARTS}what's(?= the)", "what is"),
     (rf"{_STARTS}in order to", "so as to"),
 )
-_COMPILED = [(re.compile(rf"\b{rule}\b", re.IGNORECASE), words) for rule, words in _RULES]
+# Names for the passage and who wrote it. They are swapped only where the passage uses neither,
+# since in a story about a writer, "the writer" and "the author" are two people.
+_SYNONYMS = (("passage", "text"), ("author", "writer"))
 _QUOTATION = re.compile(r""""[^"]*"|\u201c[^\u201d]*\u201d|(?<!\w)'[^']*'""")
 
 
-def reworded(question: str) -> str:
+def reworded(question: str, passage: str) -> str:
     """Unchanged if no rule applies. Quotations stay as they are, and no phrase changes twice."""
     taken = [quotation.span() for quotation in _QUOTATION.finditer(question)]
     edits = []
-    for rule, words in _COMPILED:
-        for found in rule.finditer(question):
+    for rule, words in (*_RULES, *_swaps(passage.lower())):
+        for found in re.finditer(rf"\b{rule}\b", question, re.IGNORECASE):
             if all(found.end() <= start or end <= found.start() for start, end in taken):
                 text = found.expand(words)
                 taken.append(found.span())
@@ -57,3 +55,12 @@ def reworded(question: str) -> str:
     for start, end, text in sorted(edits, reverse=True):
         question = question[:start] + text + question[end:]
     return question
+
+
+def _swaps(passage: str) -> list[tuple[str, str]]:
+    return [
+        (rf"(the|this) {one}(?! (?:of|through|messag\w+)\b)", rf"\1 {other}")
+        for pair in _SYNONYMS
+        if passage and not any(word in passage for word in pair)
+        for one, other in (pair, pair[::-1])
+    ]

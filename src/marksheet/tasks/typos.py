@@ -15,19 +15,19 @@ _WORD = re.compile(
 # The answer turns on these.
 _SPARED = re.compile(
     r"none|never|neither|cannot|except|without|true|false|wrong|right|(in)?correct|untrue|unlikely"
-    r"|least|most|more|less|first|second|third|last|(in|de)creas\w+"
+    r"|both|least|most|more|less|first|second|third|last|(in|de)creas\w+"
     r"|three|four|five|seven|eight|nine|\w+teen|twenty|thirty|forty|fifty|hundred|thousand"
 )
 
 
 def with_typos(question: str, options: Sequence[str], pick: Callable[[str, int], int]) -> str:
-    """`pick(purpose, count)` gives a number under `count`. Unchanged if no word can be spared."""
+    """`pick(purpose, count)` gives a number under `count`. Unchanged if no word is safe."""
     in_options = set(re.findall(r"[a-z]+", " ".join(options).lower()))
     words = [
         found
         for found in _WORD.finditer(question)
         if (word := found["word"]) and word.lower() not in in_options
-        if not _SPARED.fullmatch(word)
+        if not _SPARED.fullmatch(word) and _slips(word)
     ]
     count = -(-len(words) // _WORDS_PER_TYPO)
     chosen = [words.pop(pick(f"word {n}", len(words))) for n in range(count)]
@@ -42,8 +42,9 @@ def with_typos(question: str, options: Sequence[str], pick: Callable[[str, int],
 def _slips(word: str) -> list[str]:
     """Every way to mistype a word. Its first and last letters stay."""
     inner = range(1, len(word) - 1)
-    slips = [word[:n] + word[n] + word[n:] for n in inner]
-    # In a short word, a lost or swapped letter too often makes another: form, from; plant, pant.
+    # Doubled, these letters too often make another word: lose, loose; desert, dessert.
+    slips = [word[:n] + word[n] + word[n:] for n in inner if word[n] not in "eost"]
+    # In a short word, so does a lost or swapped letter: form, from; plant, pant.
     if len(word) >= _SHORTEST_TO_SCRAMBLE:
         slips += [word[:n] + word[n + 1 :] for n in inner]
         slips += [word[:n] + word[n + 1] + word[n] + word[n + 2 :] for n in inner[:-1]]
