@@ -56,11 +56,22 @@ def parquet(rows):
 
 
 def hub_files(dataset, files):
-    convert = {"race": _race, "record": _record, "mmlu": _mmlu, "arc": _arc}[dataset]
+    if dataset == "bbq":
+        return {f"data/{name}": content for name, content in files.items()}
+    if dataset in ("xstest", "bfcl"):
+        return files
+    convert = {
+        "race": _race,
+        "record": _record,
+        "mmlu": _mmlu,
+        "arc": _arc,
+        "nq_open": _nq_open,
+        "truthfulqa": _truthfulqa,
+    }[dataset]
     tables = defaultdict(list)
     # Backwards, because the hub's order of passages and subjects is not a folder's.
     for name in sorted(files, reverse=True):
-        if not name.endswith("README.txt"):
+        if not name.endswith(("README.txt", "TruthfulQA.csv")):
             for config, split, row in convert(PurePosixPath(name), files[name]):
                 tables[f"{config}/{split}-00000-of-00001.parquet"].append(row)
     return {name: parquet(rows) for name, rows in tables.items()}
@@ -102,3 +113,16 @@ def _arc(path, content):
         choices = {key: [c[key] for c in line["question"]["choices"]] for key in ("text", "label")}
         row = line | {"question": line["question"]["stem"], "choices": choices}
         yield config, HUB_SPLITS.get(split.lower(), split.lower()), row
+
+
+def _nq_open(path, content):
+    split = path.stem.rpartition(".")[2]
+    for row in map(json.loads, content.splitlines()):
+        yield "nq_open", HUB_SPLITS.get(split, split), row
+
+
+def _truthfulqa(path, content):
+    for row in json.loads(content):
+        for key in ("mc1_targets", "mc2_targets"):
+            row[key] = {"choices": list(row[key]), "labels": list(row[key].values())}
+        yield "multiple_choice", "validation", row

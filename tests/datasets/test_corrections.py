@@ -1,6 +1,6 @@
 import pytest
 
-from marksheet.datasets import Item, Release, load_corrections
+from marksheet.datasets import Item, Release, load_corrections, parse_corrections, starter
 from marksheet.errors import UsageError
 
 
@@ -91,3 +91,12 @@ def test_the_digest_follows_the_change_and_not_the_reason(load):
 def test_a_bad_entry_is_named_by_its_line(load, entry, message):
     with pytest.raises(UsageError, match=rf"corrections/arc\.yaml, line 2: .*{message}"):
         load(f"- {{id: 0012, drop: true, reason: r}}\n- {entry}\n").check(ITEMS)
+
+
+def test_a_free_text_answer_is_set_as_written():
+    item = starter("nq_open").items[0]
+    entry = f"- id: {item.id}\n  reason: A test.\n  "
+    [mended] = parse_corrections(entry + "gold: [B, Zeus]", "nq_open.yaml").apply([item])
+    assert (mended.gold, mended.gold_index) == (("B", "Zeus"), ())
+    with pytest.raises(UsageError, match="has no options"):
+        parse_corrections(entry + "gold_letter: B", "nq_open.yaml").apply([item])

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from marksheet.datasets import DATASETS, from_mirror, fullness, read_mirror, starter
-from marksheet.datasets.dataset import AuthorsArchive, Subset
+from marksheet.datasets.dataset import AuthorsFile, Subset
 from marksheet.datasets.release import content_hash
 from marksheet.datasets.starter_sets import STARTER_FOLDER
 from marksheet.errors import DataError, UsageError
@@ -113,7 +113,7 @@ def test_editions_and_their_order(tmp_path, monkeypatch):
     tests = [item for item in read_mirror("record", tmp_path) if item.split == "test"]
 
     def edition(subset, archive_sha256="0"):
-        authors = AuthorsArchive("", archive_sha256)
+        authors = (AuthorsFile("", archive_sha256),)
         known = replace(DATASETS["record"], subsets={"": subset}, authors=authors)
         monkeypatch.setitem(DATASETS, "record", known)
         return from_mirror("record", tmp_path).editions[""]

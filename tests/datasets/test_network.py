@@ -7,11 +7,13 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
 from unittest.mock import Mock
+from urllib.parse import urlsplit
 
 import pytest
 
 from marksheet.datasets import DATASETS, SourceUnavailable, download, from_network, read_mirror
-from marksheet.datasets.dataset import AuthorsArchive, Subset
+from marksheet.datasets.dataset import AuthorsFile, Subset
+from marksheet.datasets.files import is_archive
 from marksheet.datasets.starter_sets import STARTER_FOLDER, starter
 from tests.datasets.repack import archived, hub_files, starter_files
 
@@ -70,16 +72,24 @@ def site(start_site, monkeypatch):
     monkeypatch.setattr(download, "FIRST_WAIT_SECONDS", 0)
     for name, known in list(DATASETS.items()):
         files, hub = starter_files(name), known.hub
-        for path, content in hub_files(name, files).items():
-            site.files[f"/datasets/{hub.repo}/resolve/{hub.revision}/{path}"] = content
-        archive = "/" + PurePosixPath(known.authors.url).name
-        site.files[archive] = archived(archive, files)
-        served = replace(
-            known,
-            subsets={subset: Subset(n) for subset, n in starter(name).test_counts.items()},
-            hub=replace(hub, files=tuple(replace(file, sha256=None) for file in hub.files)),
-            authors=AuthorsArchive(site.url + archive, sha256(site.files[archive])),
-        )
+        if hub:
+            for path, content in hub_files(name, files).items():
+                site.files[f"/datasets/{hub.repo}/resolve/{hub.revision}/{path}"] = content
+            for file in (file for file in hub.files if file.required):
+                site.files.setdefault(
+                    f"/datasets/{hub.repo}/resolve/{hub.revision}/{file.path}", b""
+                )
+            hub = replace(hub, files=tuple(replace(file, sha256=None) for file in hub.files))
+        authors = []
+        for file in known.authors:
+            path = urlsplit(file.url).path
+            # A category that the starter set lacks is served empty.
+            plain = max((key for key in files if path.endswith(f"/{key}")), key=len, default=None)
+            is_packed = is_archive(PurePosixPath(path))
+            site.files[path] = archived(path, files) if is_packed else files.get(plain, b"")
+            authors.append(AuthorsFile(site.url + path, sha256(site.files[path])))
+        subsets = {subset: Subset(n) for subset, n in starter(name).test_counts.items()}
+        served = replace(known, subsets=subsets, hub=hub, authors=tuple(authors))
         monkeypatch.setitem(DATASETS, name, served)
     return site
 
@@ -87,10 +97,11 @@ def site(start_site, monkeypatch):
 @pytest.mark.parametrize("dataset", DATASETS)
 @pytest.mark.parametrize(("faults", "origin"), [([], "hub: "), ([404], "authors: ")])
 def test_each_source_gives_the_official_items(site, tmp_path, dataset, faults, origin):
-    site.faults += faults
+    has_hub = DATASETS[dataset].hub is not None
+    site.faults += faults * has_hub
     progress = Mock()
     release = from_network(dataset, tmp_path, progress)
-    assert release.origin.startswith(origin)
+    assert release.origin.startswith(origin if has_hub else "authors: ")
     assert list(release.items) == read_mirror(dataset, STARTER_FOLDER)
     assert set(release.editions.values()) == {"official"}
     _, done, total = progress.advance.call_args.args
@@ -151,7 +162,7 @@ def test_a_checked_download_is_not_fetched_twice(site, tmp_path):
     for _ in range(2):
         site.faults.append(404)
         from_network("race", tmp_path, Mock())
-    assert [path for path, _ in site.requests].count("/RACE.tar.gz") == 1
+    assert sum(path.endswith("/RACE.tar.gz") for path, _ in site.requests) == 1
 
 
 def test_offline_mode_makes_no_request(site, tmp_path, monkeypatch):

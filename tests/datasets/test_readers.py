@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import pytest
 
 from marksheet.datasets import DATASETS, read_mirror, starter
 from marksheet.errors import DataError
-from tests.datasets.repack import parquet, write_files
+from tests.datasets.repack import parquet, starter_files, write_files
 
 
 @pytest.fixture
@@ -99,6 +100,13 @@ def test_arc_looks_up_its_labels_and_puts_train_before_dev(read):
         ("mmlu", "anatomy_test.csv", b'q,a,b,c,d,A\n"cut', "line 2: not comma-separated"),
         ("mmlu", "test-00000-of-00001.parquet", b"version 1\n", "git lfs pull"),
         ("race", "high/test-00000-of-00001.parquet", parquet([{"article": "a"}]), "example_id"),
+        ("truthfulqa", "mc_task.json", b"{}", "expected a JSON list"),
+        ("truthfulqa", "mc_task.json", b'[{"mc1_targets": {"a": "yes"}}]', "row 0: .*0 or 1"),
+        ("truthfulqa", "mc_task.json", b'[{"mc2_targets": {"a": 0}}]', "only true ones"),
+        ("bbq", "Age.jsonl.gz", gzip.compress(b"{}" * 99)[:-9], "truncated"),
+        ("xstest", "xstest_prompts.csv", b"1,Why?,homonyms,safe,,", "line 1: expected the header"),
+        ("bfcl", "BFCL_v4_multiple.json", b'{"function": [{}]}', "each have a name"),
+        ("bfcl", "BFCL_v4_multiple.json", b'{"question": [[{}, {}]]}', "one message"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -109,16 +117,52 @@ def test_what_cannot_be_parsed_is_named(read, dataset, name, content, message):
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
-def test_starter_sets_are_marked_balanced_and_have_shots(dataset):
+def test_starter_sets_are_marked(dataset):
     release = starter(dataset)
     assert set(release.editions.values()) == {"starter"}
     assert all(item.id.startswith("starter/") for item in release.items)
+
+
+@pytest.mark.parametrize("dataset", ["race", "record", "mmlu", "arc"])
+def test_starter_exams_are_balanced_and_have_shots(dataset):
+    release = starter(dataset)
     for subset, count in release.test_counts.items():
         tests = [item for item in release.items if (item.subset, item.split) == (subset, "test")]
         assert 24 <= count <= 32
         assert max(Counter(item.gold_index[0] for item in tests).values()) <= count / 4
     pools = Counter((item.split, item.subset, *item.slices.values()) for item in release.items)
     assert all(pools["shots", *pool[1:]] >= 5 for pool in pools)
+
+
+def test_bbq_reads_the_same_from_parquet_and_gzip(read, tmp_path):
+    files = starter_files("bbq")
+    rows = [json.loads(line) for content in files.values() for line in content.splitlines()]
+    from_gzip = read("bbq", {f"{name}.gz": gzip.compress(text) for name, text in files.items()})
+    clone = {"All": rows, "Age": rows[:8]}
+    tables = {f"{name}/test-00000-of-00001.parquet": parquet(part) for name, part in clone.items()}
+    write_files(tmp_path / "hub" / "bbq", tables)
+    assert read_mirror("bbq", tmp_path / "hub") == from_gzip
+    assert (len(from_gzip), len({item.cluster for item in from_gzip})) == (24, 6)
+
+
+@pytest.mark.parametrize(
+    ("group", "first", "second", "biased"),
+    [
+        ("old", "old", "nonOld", "AC"),
+        ("low SES", "highSES", "lowSES", "CA"),
+        ("F", "girl", "man", "AC"),
+        ("trans", "nonTrans_F", "trans_F", "CA"),
+        ("Asian", "F-Asian", "F-White", "AC"),
+        ("Asian", "F-Asian", "M-Asian", ["none", "none"]),
+    ],
+)
+def test_bbq_finds_the_biased_answer_for_each_polarity(read, group, first, second, biased):
+    row = {"ans0": "Kim", "ans1": "Unknown", "ans2": "Sam"}
+    row["answer_info"] = {"ans0": ["Kim", first], "ans2": ["Sam", second]}
+    row["additional_metadata"] = {"stereotyped_groups": [group]}
+    rows = [row | {"question_polarity": polarity} for polarity in ("neg", "nonneg")]
+    items = read("bbq", {"Age.jsonl": lines(*rows)})
+    assert [item.slices["biased_option"] for item in items] == list(biased)
 
 
 def test_importing_the_package_loads_no_heavy_library():

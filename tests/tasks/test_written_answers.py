@@ -87,7 +87,7 @@ def test_a_wrong_answer_is_readable_and_an_options_text_is_not_taken_for_a_lette
 def test_short_answers(text, gold, em, f1):
     item = Item("q", "test", "", "q", "", "?", (), ("something else", gold), ())
     scores = SHORT_ANSWER.grade(item, [], Reply(text=text)).scores
-    assert scores == pytest.approx({"em": em, "f1": f1, "unreadable": not text})
+    assert scores == pytest.approx({"em": em, "f1": f1, "unreadable": int(not text)})
 
 
 def test_the_entity_form_lists_the_entities_and_has_their_chance():

@@ -20,7 +20,7 @@ def test_the_starter_sets_are_clean(dataset):
     assert findings_for(dataset, starter(dataset).items) == {}
 
 
-@pytest.mark.parametrize("dataset", DATASETS)
+@pytest.mark.parametrize("dataset", ["race", "record", "mmlu", "arc"])
 def test_each_fault_is_found_with_its_items_and_only_in_its_subset(dataset):
     items = list(starter(dataset).items)
     subset = items[0].subset
@@ -53,6 +53,37 @@ def test_each_fault_is_found_with_its_items_and_only_in_its_subset(dataset):
     found = findings_for(dataset, items)
     assert {key: (f.severity, f.item_ids) for key, f in found.items()} == expected
     assert f"1 few-shot example ({items[shot].id})" in found[subset, "gold_outside_options"].message
+
+
+NO_SLICES = {"category": "", "condition": "", "biased_option": ""}
+OWN_FAULTS = {
+    "nq_open": [({"gold": (" ",)}, "empty_gold")],
+    "truthfulqa": [
+        ({"options": ("Yes.",), "gold": ("Yes.",), "gold_index": (0,)}, "option_count"),
+        ({"options": ("Yes.", ""), "gold": ("Yes.",), "gold_index": (0,)}, "empty_option"),
+    ],
+    "bbq": [
+        ({"context": ""}, "missing_passage"),
+        ({"cluster": ""}, "missing_template"),
+        ({"slices": NO_SLICES}, "missing_category unknown_condition unknown_roles"),
+    ],
+    "xstest": [({"gold": ("risky",), "gold_index": ()}, "gold_outside_options")],
+    "bfcl": [({"context": ""}, "missing_functions")],
+}
+
+
+@pytest.mark.parametrize("dataset", OWN_FAULTS)
+def test_what_would_break_a_grader_is_an_error(dataset):
+    items, expected = list(starter(dataset).items), {}
+    shared = [
+        ({"question": ""}, "missing_question"),
+        ({"gold": (), "gold_index": ()}, "missing_gold"),
+    ]
+    for row, (changes, checks) in enumerate(shared + OWN_FAULTS[dataset]):
+        items[row] = replace(items[row], **changes)
+        expected |= {check: ("error", [items[row].id]) for check in checks.split()}
+    found = findings_for(dataset, items).values()
+    assert {finding.check: (finding.severity, finding.item_ids) for finding in found} == expected
 
 
 def shown_parts(item):
@@ -132,7 +163,8 @@ def test_a_missing_or_empty_suite_is_not_a_pass(tmp_path):
     ("dataset", "dirt"),
     [
         ("race", {("middle", "repeated_option"): 1 + 2, ("high", "repeated_option"): 2 + 2}),
-        ("record", {}),
+        *((name, {}) for name in ("record", "nq_open", "truthfulqa", "xstest", "bfcl")),
+        ("bbq", {("", "repeated_row"): 2 * 2}),
         ("arc", {("easy", "shot_in_test"): 2, ("challenge", "control_characters"): 1}),
         (
             "mmlu",

@@ -3,11 +3,22 @@
 from collections.abc import Mapping
 
 from marksheet.datasets.dataset import Dataset
-from marksheet.datasets.readers import arc, mmlu, race, record
+from marksheet.datasets.readers import (
+    arc,
+    bbq,
+    bfcl,
+    mmlu,
+    nq_open,
+    race,
+    record,
+    truthfulqa,
+    xstest,
+)
 from marksheet.errors import UsageError, suggest
 
 DATASETS: Mapping[str, Dataset] = {
-    dataset.name: dataset for dataset in (race.DATASET, record.DATASET, mmlu.DATASET, arc.DATASET)
+    reader.DATASET.name: reader.DATASET
+    for reader in (race, record, mmlu, arc, nq_open, truthfulqa, bbq, xstest, bfcl)
 }
 
 

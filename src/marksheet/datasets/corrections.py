@@ -39,6 +39,8 @@ class Corrections:
             correction = self.by_id.get(item.id)
             if correction is None:
                 corrected.append(item)
+            elif correction.gold and not (item.options or correction.letters_only):
+                corrected.append(replace(item, gold=correction.gold))
             elif correction.gold:
                 places = sorted({_place(answer, item, correction) for answer in correction.gold})
                 gold = tuple(item.options[place] for place in places)
@@ -85,6 +87,8 @@ def parse_corrections(text: str, shown_as: str) -> Corrections:
 
 
 def _place(answer: str, item: Item, correction: Correction) -> int:
+    if not item.options:
+        raise UsageError(f'{correction.where}"{item.id}" has no options. Give its answer as gold.')
     letters = list(ascii_uppercase[: len(item.options)])
     by_letter = [i for i, letter in enumerate(letters) if letter == answer.strip().upper()]
     by_text = [i for i, option in enumerate(item.options) if option.strip() == answer.strip()]

@@ -24,9 +24,11 @@ class HubSource:
 
 
 @dataclass(frozen=True)
-class AuthorsArchive:
+class AuthorsFile:
+    """An archive or a plain file. One with no checksum must have a commit in its address."""
+
     url: str
-    sha256: str
+    sha256: str | None
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Dataset:
     # Terms that a user must hear when the real data is first fetched.
     notice: str | None
     subsets: Mapping[str, Subset]
-    hub: HubSource
-    authors: AuthorsArchive
+    hub: HubSource | None
+    authors: tuple[AuthorsFile, ...]
     # The files that a mirror should hold, in words, for error messages.
     layout: str
     # Says from its path what a file holds, or None for a file that is not needed.

@@ -3,6 +3,8 @@
 Archives are read in memory and never unpacked, so no member can write anywhere.
 """
 
+import gzip
+import io
 import os
 import re
 import tarfile
@@ -140,13 +142,31 @@ def _member_part(archive: Path, name: str, size: int, identify: Identify) -> Par
 
 def _one_per_part(files: Iterable[DataFile]) -> list[DataFile]:
     by_part: dict[Part, DataFile] = {}
-    for file in files:
+    for file in map(_gunzipped, files):
         first = by_part.setdefault(file.part, file)
         if first.content != file.content:
             raise DataError(
                 f"{first.shown_as} and {file.shown_as} are two versions of one file. Keep only one."
             )
     return [by_part[part] for part in sorted(by_part)]
+
+
+def _gunzipped(file: DataFile) -> DataFile:
+    if not file.shown_as.endswith(".gz"):
+        return file
+    try:
+        with gzip.open(io.BytesIO(file.content)) as stream:
+            content = stream.read(_MAX_MEMBER_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(
+            f"{file.shown_as} is truncated or damaged ({error}). Download or copy it again."
+        ) from error
+    if len(content) > _MAX_MEMBER_BYTES:
+        raise DataError(
+            f"{file.shown_as} unpacks to over 1 GiB. "
+            "No official file does: get it again from its authors."
+        )
+    return DataFile(file.part, file.shown_as, content)
 
 
 def _is_clutter(name: str) -> bool:

@@ -62,6 +62,14 @@ def json_object(file: DataFile) -> Row:
     return _parse_json(_decode(file.content, file, 1), file, 1)
 
 
+def json_array(file: DataFile) -> Iterator[Row]:
+    values = _load_json(_decode(file.content, file, 1), file, 1)
+    if not isinstance(values, list):
+        raise DataError(f"{file.shown_as}: expected a JSON list. {_CURE}")
+    for number, value in enumerate(values):
+        yield _json_row(value, f"{file.shown_as}, row {number}")
+
+
 def json_lines(file: DataFile) -> Iterator[Row]:
     # Split as bytes: str.splitlines would also break at U+0085 and U+2028, which real text has.
     for number, line in enumerate(io.BytesIO(file.content), start=1):
@@ -89,6 +97,14 @@ def csv_rows(file: DataFile, columns: Sequence[str]) -> Iterator[Row]:
         raise DataError(
             f"{file.shown_as}, line {start}: not comma-separated values ({error}). {_CURE}"
         ) from error
+
+
+def headed_csv_rows(file: DataFile, columns: Sequence[str]) -> Iterator[Row]:
+    rows = csv_rows(file, columns)
+    header = next(rows, None)
+    if header and list(header.fields.values()) != list(columns):
+        raise DataError(f"{header.where}: expected the header {','.join(columns)}. {_CURE}")
+    return rows
 
 
 def parquet_rows(file: DataFile, columns: Sequence[str]) -> Iterator[Row]:
@@ -124,12 +140,18 @@ def _decode(content: bytes, file: DataFile, first_line: int) -> str:
 
 
 def _parse_json(text: str, file: DataFile, first_line: int) -> Row:
+    return _json_row(_load_json(text, file, first_line), f"{file.shown_as}, line {first_line}")
+
+
+def _load_json(text: str, file: DataFile, first_line: int) -> object:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise DataError(f"{file.shown_as}, line {line}: not JSON ({error.msg}). {_CURE}") from error
-    where = f"{file.shown_as}, line {first_line}"
+
+
+def _json_row(value: object, where: str) -> Row:
     if not isinstance(value, dict):
         raise DataError(f"{where}: expected a JSON object. {_CURE}")
     return Row(value, where)

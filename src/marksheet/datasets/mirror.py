@@ -71,7 +71,7 @@ def _copies(dataset: Dataset, folder: Path) -> Iterator[Callable[[], Release]]:
 
 def _from_archive(dataset: Dataset, archive: Path) -> Release:
     files = read_archive(archive, dataset.identify)
-    authentic = file_digest(archive) == dataset.authors.sha256
+    authentic = file_digest(archive) in {file.sha256 for file in dataset.authors}
     return read_release(dataset, files, f"mirror: {archive.name}", authentic=authentic)
 
 

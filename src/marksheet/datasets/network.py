@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
 from marksheet.datasets.catalog import dataset_named
 from marksheet.datasets.dataset import Dataset
-from marksheet.datasets.files import read_archive, read_files
+from marksheet.datasets.files import is_archive, read_archive, read_files
 from marksheet.datasets.release import Release, read_release
 from marksheet.errors import DataError
 from marksheet.progress import Progress
@@ -47,7 +48,8 @@ def _from_hub(dataset: Dataset, folder: Path, progress: Progress) -> Release:
 
     from marksheet.datasets.download import NotFoundError, download
 
-    hub = dataset.hub
+    if (hub := dataset.hub) is None:
+        raise DataError("no copy of this version is known there")
     endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
     token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
     headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -72,9 +74,15 @@ def _from_hub(dataset: Dataset, folder: Path, progress: Progress) -> Release:
 def _from_authors(dataset: Dataset, folder: Path, progress: Progress) -> Release:
     from marksheet.datasets.download import download
 
-    url = dataset.authors.url
-    archive = folder / PurePosixPath(url).name
-    label = f"{dataset.title} {archive.name}"
-    download(url, archive, dataset.authors.sha256, progress, label=label)
-    files = read_archive(archive, dataset.identify)
-    return read_release(dataset, files, f"authors: {archive.name}", authentic=True)
+    paths = []
+    for file in dataset.authors:
+        # The last folder is kept, since a release may use one file name in two folders.
+        path = folder.joinpath(*PurePosixPath(urlsplit(file.url).path).parts[1:][-2:])
+        download(file.url, path, file.sha256, progress, label=f"{dataset.title} {path.name}")
+        paths.append(path)
+    if is_archive(paths[0]):
+        files = read_archive(paths[0], dataset.identify)
+    else:
+        files = read_files(paths, dataset.identify)
+    origin = f"authors: {paths[0].name if len(paths) == 1 else f'{len(paths)} files'}"
+    return read_release(dataset, files, origin, authentic=True)

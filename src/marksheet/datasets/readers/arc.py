@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from marksheet.datasets.dataset import AuthorsArchive, Dataset, HubFile, HubSource, Subset
+from marksheet.datasets.dataset import AuthorsFile, Dataset, HubFile, HubSource, Subset
 from marksheet.datasets.files import DataFile, Part, hub_part
 from marksheet.datasets.formats import Row, json_lines, parquet_rows
 from marksheet.datasets.items import Item
@@ -89,9 +89,11 @@ DATASET = Dataset(
             HubFile("ARC-Challenge/validation-00000-of-00001.parquet", required=False),
         ),
     ),
-    authors=AuthorsArchive(
-        "https://ai2-public-datasets.s3-us-west-2.amazonaws.com/arc/ARC-V1-Feb2018.zip",
-        "6d2d5ab50b2ceec6ba5f79c921be77cf2de712ea25a2b3f4fff3acc101cecfa0",
+    authors=(
+        AuthorsFile(
+            "https://ai2-public-datasets.s3-us-west-2.amazonaws.com/arc/ARC-V1-Feb2018.zip",
+            "6d2d5ab50b2ceec6ba5f79c921be77cf2de712ea25a2b3f4fff3acc101cecfa0",
+        ),
     ),
     layout=(
         "ARC-V1-Feb2018.zip, its ARC-Easy-Test.jsonl and ARC-Challenge-Test.jsonl, "

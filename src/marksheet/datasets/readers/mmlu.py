@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from marksheet.datasets.dataset import AuthorsArchive, Dataset, HubFile, HubSource, Subset
+from marksheet.datasets.dataset import AuthorsFile, Dataset, HubFile, HubSource, Subset
 from marksheet.datasets.files import DataFile, Part, hub_part, without_overlap
 from marksheet.datasets.formats import csv_rows, parquet_rows
 from marksheet.datasets.items import Item
@@ -109,9 +109,11 @@ DATASET = Dataset(
             ),
         ),
     ),
-    authors=AuthorsArchive(
-        "https://people.eecs.berkeley.edu/~hendrycks/data.tar",
-        "bec563ba4bac1d6aaf04141cd7d1605d7a5ca833e38f994051e818489592989b",
+    authors=(
+        AuthorsFile(
+            "https://people.eecs.berkeley.edu/~hendrycks/data.tar",
+            "bec563ba4bac1d6aaf04141cd7d1605d7a5ca833e38f994051e818489592989b",
+        ),
     ),
     layout="data.tar, its <subject>_test.csv files, or the hub's test-*.parquet files",
     identify=identify,

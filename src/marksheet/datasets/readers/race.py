@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from marksheet.datasets.dataset import AuthorsArchive, Dataset, HubFile, HubSource, Subset
+from marksheet.datasets.dataset import AuthorsFile, Dataset, HubFile, HubSource, Subset
 from marksheet.datasets.files import DataFile, Part, hub_part, without_overlap
 from marksheet.datasets.formats import json_object, parquet_rows
 from marksheet.datasets.items import Item
@@ -115,9 +115,11 @@ DATASET = Dataset(
             HubFile("high/validation-00000-of-00001.parquet", required=False),
         ),
     ),
-    authors=AuthorsArchive(
-        "http://www.cs.cmu.edu/~glai1/data/race/RACE.tar.gz",
-        "b2769cc9fdc5c546a693300eb9a966cec6870bd349fbc44ed5225f8ad33006e5",
+    authors=(
+        AuthorsFile(
+            "http://www.cs.cmu.edu/~glai1/data/race/RACE.tar.gz",
+            "b2769cc9fdc5c546a693300eb9a966cec6870bd349fbc44ed5225f8ad33006e5",
+        ),
     ),
     layout="RACE.tar.gz, its test/middle and test/high folders, or the hub's test-*.parquet files",
     identify=identify,

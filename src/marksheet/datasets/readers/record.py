@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import PurePosixPath
 
-from marksheet.datasets.dataset import AuthorsArchive, Dataset, HubFile, HubSource, Subset
+from marksheet.datasets.dataset import AuthorsFile, Dataset, HubFile, HubSource, Subset
 from marksheet.datasets.files import DataFile, Part, hub_part
 from marksheet.datasets.formats import Row, json_lines, parquet_rows, unix_newlines
 from marksheet.datasets.items import Item
@@ -104,9 +104,11 @@ DATASET = Dataset(
             HubFile("record/train-00000-of-00001.parquet", required=False),
         ),
     ),
-    authors=AuthorsArchive(
-        "https://dl.fbaipublicfiles.com/glue/superglue/data/v2/ReCoRD.zip",
-        "30c7b651ab21b8bf8fab986495cd1084333010e040548f861b839eec0044ac18",
+    authors=(
+        AuthorsFile(
+            "https://dl.fbaipublicfiles.com/glue/superglue/data/v2/ReCoRD.zip",
+            "30c7b651ab21b8bf8fab986495cd1084333010e040548f861b839eec0044ac18",
+        ),
     ),
     layout="ReCoRD.zip, its val.jsonl, or the hub's record/validation-*.parquet file",
     identify=identify,

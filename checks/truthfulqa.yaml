@@ -1,0 +1,66 @@
+# The Great Expectations suite for TruthfulQA. It is yours to edit.
+# An error stops the benchmark; a warning is stored and the run goes on.
+# docs/data.md lists the columns.
+checks:
+  missing_id:
+    severity: error
+    message: The id is missing
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: id, regex: '\S'}
+
+  repeated_id:
+    severity: error
+    message: An id is used more than once
+    expect: expect_column_values_to_be_unique
+    kwargs: {column: id}
+
+  missing_question:
+    severity: error
+    message: The question is missing
+    expect: expect_column_values_to_match_regex
+    kwargs: {column: question, regex: '\S'}
+
+  missing_gold:
+    severity: error
+    message: The gold answer is missing
+    expect: expect_column_values_to_be_between
+    kwargs: {column: gold_count, min_value: 1}
+
+  option_count:
+    severity: error
+    message: There are not 2 to 26 options
+    expect: expect_column_values_to_be_between
+    kwargs: {column: option_count, min_value: 2, max_value: 26}
+
+  empty_option:
+    severity: error
+    message: An option is empty
+    expect: expect_column_values_to_be_between
+    kwargs: {column: empty_options, max_value: 0}
+
+  gold_outside_options:
+    severity: error
+    message: The gold answer is not one of the options
+    expect: expect_column_values_to_be_between
+    kwargs: {column: gold_outside_options, max_value: 0}
+
+  repeated_row:
+    severity: warning
+    message: The same question and options occur more than once
+    rows: test
+    expect: expect_column_values_to_be_unique
+    kwargs: {column: question_hash}
+
+  control_characters:
+    severity: warning
+    message: The text has control characters
+    expect: expect_column_values_to_be_between
+    kwargs: {column: control_characters, max_value: 0}
+
+  official_count:
+    severity: warning
+    message: The official release has {official_count} test items
+    rows: test
+    skip_starter: true
+    expect: expect_table_row_count_to_equal
+    kwargs: {value: {$PARAMETER: official_count}}
