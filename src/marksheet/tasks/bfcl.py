@@ -119,7 +119,8 @@ _CALL = Form(
     _text,
     no_choices,
     _GRADER,
-    generation=Generation(until=_NEXT_TURNS, max_tokens=128),
+    # The longest right call takes 147 of SmolLM2's tokens, as JSON in <tool_call> tags.
+    generation=Generation(until=_NEXT_TURNS, max_tokens=160),
     tool_chat=_tool_chat,
 )
 

@@ -12,6 +12,7 @@ from itertools import islice
 _MAX_CALL_CHARACTERS = 4000
 _MAX_DEPTH = 20
 _MAX_OPENINGS = 500
+_MAX_INTEGER_BITS = 4096
 
 _NAME = r"[A-Za-z_][\w.]{0,200}"
 _OPENING = re.compile(
@@ -136,10 +137,13 @@ def _expression(source: str) -> ast.expr:
 
 def _literal(node: ast.expr) -> object:
     match node:
+        case ast.Constant(value=int() as number) if number.bit_length() > _MAX_INTEGER_BITS:
+            raise ValueError("too large to print")
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() as operand):
+            if isinstance(magnitude := _literal(operand), int | float):
+                return -magnitude
         case ast.List(elts=members) | ast.Tuple(elts=members):
             return [_literal(member) for member in members]
         case ast.Dict(keys=keys, values=values):
