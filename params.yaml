@@ -10,9 +10,16 @@ benchmarks:
   mmlu: {}
   arc_easy: {}
   arc_challenge: {}
+  nq_open: {}
+  truthfulqa: {}
+  bbq: {}
+  xstest: {}
+  bfcl: {}
+  race_middle_perturbed: {}
+  arc_easy_perturbed: {}
 
 # About this many items a benchmark, which makes a quick smoke test.
 # For scores to rely on, set it to null or run with --full.
-limit: 24
+limit: 10
 
 gate: {alpha: 0.05, tolerance: 1.0}

@@ -38,7 +38,8 @@ def calls_as_text(prompt: str, tool_calls: Sequence[Mapping[str, Any]]) -> str:
     original = {sent: name for name, sent in _sent_names(prompt).items()}
     calls = []
     for call in tool_calls:
-        name, arguments = call["function"]["name"], call["function"].get("arguments") or {}
+        name = call["function"]["name"]
+        arguments: Any = call["function"].get("arguments") or {}
         with suppress(ValueError, TypeError):  # broken arguments are the model's own mistake
             arguments = json.loads(arguments)
         calls.append({"name": original.get(name, name), "arguments": arguments})

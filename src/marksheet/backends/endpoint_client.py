@@ -74,7 +74,7 @@ class EndpointClient:
         stop = threading.Event()
         pool = ThreadPoolExecutor(self._settings.num_concurrent)
         try:
-            return list(pool.map(lambda request: self._post(*request, stop), requests))
+            return list(pool.map(lambda sent: self._post(sent[0], sent[1], stop), requests))
         finally:
             stop.set()
             pool.shutdown(wait=False, cancel_futures=True)

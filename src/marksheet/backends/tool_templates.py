@@ -1,0 +1,34 @@
+"""Shows tools through a model's own chat template, where that template knows of tools."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+
+def render_tools(
+    lm: Any, messages: Sequence[Mapping[str, str]], tools: Sequence[Mapping[str, Any]]
+) -> str | None:
+    """None where the template passes over `tools`, as most do without a word."""
+    tokenizer = getattr(lm, "tokenizer", None)
+    if tokenizer is None or not tools or not getattr(tokenizer, "chat_template", None):
+        return None
+    functions = [dict(tool.get("function", tool)) for tool in tools]
+
+    def render(shown: list[dict[str, Any]]) -> str:
+        return str(
+            tokenizer.apply_chat_template(
+                [dict(message) for message in messages],
+                tools=[{"type": "function", "function": function} for function in shown],
+                tokenize=False,
+                add_generation_prompt=True,
+                **(getattr(lm, "chat_template_args", None) or {}),
+            )
+        )
+
+    # Not the real names, which the question itself may hold.
+    marked = [function | {"name": "marksheet_probe"} for function in functions]
+    try:
+        return render(functions) if "marksheet_probe" in render(marked) else None
+    except (TemplateError, TypeError):  # a template may refuse tools, or a schema's shape
+        return None
