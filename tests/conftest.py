@@ -5,6 +5,9 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 
+# Tests run side by side, and threads that wait for a busy core are many times slower than one.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -13,3 +16,38 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs the real benchmarks: set MARKSHEET_TEST_DATA to a mirror folder")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_models(tmp_path_factory):
+    """Two small checkpoints with different weights."""
+    from tests.tiny_models import CHAT_TEMPLATE, save_tiny_model
+
+    folder = tmp_path_factory.mktemp("models")
+    return [
+        save_tiny_model(folder / name, seed=seed, chat_template=CHAT_TEMPLATE)
+        for seed, name in enumerate(("first", "second"))
+    ]
+
+
+@pytest.fixture
+def space(tmp_path, monkeypatch, capsys):
+    """A new workspace, which is also the current folder."""
+    from tests.workspaces import Space
+
+    # Each of these characters has a meaning to a shell, to SQL or in a glob.
+    root = tmp_path / "it's a [work] space"
+    root.mkdir()
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    for name in ("MARKSHEET_DATA", "MARKSHEET_RUN", "PREFECT_API_URL"):
+        monkeypatch.delenv(name, raising=False)
+    return Space(root, capsys)
+
+
+@pytest.fixture
+def nights(space, monkeypatch):
+    """A workspace whose models answer as the test tells them to."""
+    from tests.scripted import Nights
+
+    return Nights(space, monkeypatch)

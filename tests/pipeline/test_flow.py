@@ -1,0 +1,163 @@
+"""The real thing: Prefect, DVC and a worker process, started as a user starts them."""
+
+import json
+import shutil
+import socket
+import subprocess
+import time
+
+import httpx
+import psutil
+import pytest
+
+from marksheet.pipeline import lifecycle
+from tests.workspaces import BIN, finish
+
+
+def wait_for(find, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def worker_of(process, key, besides=()):
+    for child in psutil.Process(process.pid).children(recursive=True):
+        try:
+            if child.cmdline()[-2:] == ["marksheet.pipeline.worker", key] and child not in besides:
+                return child
+        except psutil.Error:
+            continue
+    return None
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    return subprocess.run(
+        ["git", *identity, *arguments], cwd=folder, check=True, capture_output=True
+    ).stdout
+
+
+@pytest.fixture
+def prefect_server(space, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = space.start(
+        *(
+            "prefect",
+            "server",
+            "start",
+            "--host",
+            "127.0.0.1",
+            "--port",
+            port,
+            "--no-ui",
+            "--no-services",
+        ),
+        PREFECT_HOME=str(tmp_path / "prefect"),
+    )
+    address = f"http://127.0.0.1:{port}/api"
+
+    def healthy():
+        try:
+            return httpx.get(f"{address}/health").is_success
+        except httpx.TransportError:
+            return False
+
+    try:
+        wait_for(healthy)
+        yield address
+    finally:
+        for process in (*psutil.Process(server.pid).children(recursive=True), server):
+            process.kill()
+        server.communicate()
+
+
+def test_a_run_is_reproduced_by_dvc_here_and_in_a_clone(space, tiny_models, tmp_path):
+    space.configure({"m": tiny_models[0]})
+    mirror = shutil.move(space.mirror("arc"), tmp_path / "mirror")
+    git(space.root, "init")
+    assert space.shell("dvc", "remote", "add", "-d", "team", tmp_path / "remote").code == 0
+    git(space.root, "add", ".")
+    git(space.root, "commit", "-m", "A workspace")
+
+    run = space.shell("marksheet", "run", "--limit", 9, "--data", mirror)
+    assert run.code == 0, run.err
+    assert "cloze, 0-shot, acc_norm" in run.out
+    assert "Next: " in run.out
+    assert not any(noise in run.err for noise in ("INFO", "Warning", "it/s", "dvc.lock"))
+    assert git(space.root, "status", "--porcelain") == b"?? dvc.lock\n"
+    [(first, score)] = space.sql("SELECT run_id, value FROM scores WHERE is_headline AND n = 9")
+
+    repro = space.shell("dvc", "repro")
+    assert "Reusing the flags of the last `marksheet run`: --limit 9" in repro.err
+    assert "Stage 'evaluate@m' didn't change" in repro.out
+    assert (repro.code, space.sql("SELECT run_id FROM runs")) == (0, [(first,)])
+    metrics = space.shell("dvc", "metrics", "show", "--json").json[""]["data"]["metrics.json"][
+        "data"
+    ]
+    assert metrics["m"]["arc_easy"]["acc_norm"] == score
+    assert '"evaluate@m" -> "publish"' in space.shell("dvc", "dag", "--dot").out
+
+    lock = (space.root / "dvc.lock").read_text()
+    assert space.store.run().data_hash in lock
+    space.write("data/arc/items.jsonl", "edited")
+    assert "items.jsonl was edited by hand" in space.shell("dvc", "repro").err
+    assert (space.root / "dvc.lock").read_text() == lock
+    assert space.store.run().status == "failed"
+    (space.root / "data/arc/items.jsonl").unlink()
+
+    # Neither the mirror nor today's settings have a say in a past run.
+    shutil.rmtree(mirror)
+    space.configure({"m": tiny_models[1]})
+    replay = space.shell("dvc", "repro", MARKSHEET_RUN=first)
+    assert replay.code == 0, replay.err
+    assert space.sql(
+        "SELECT value, reused FROM scores JOIN runs USING (run_id) WHERE trial AND is_headline"
+    ) == [(score, True)]
+
+    git(space.root, "add", "dvc.lock")
+    git(space.root, "commit", "-m", "The data's version")
+    git(tmp_path, "clone", space.root, clone := tmp_path / "clone")
+    (clone / ".venv").symlink_to(BIN.parent)
+    fresh = space.shell("dvc", "repro", cwd=clone)
+    assert fresh.code == 0, fresh.err
+    assert "arc: restored the version in dvc.lock" in fresh.err
+    assert "arc_easy" in json.loads((clone / "metrics.json").read_text())["m"]
+
+
+def test_a_killed_model_costs_only_its_own_results(space, tiny_models, prefect_server):
+    models = {"killed": tiny_models[0], "slow": {"id": tiny_models[0], "timeout": 0.01}}
+    space.configure(models | {"sound": tiny_models[1], "odd": "a; touch x"}, limit=8)
+    running = space.start("marksheet", "run", "--json", PREFECT_API_URL=prefect_server)
+    (first := wait_for(lambda: worker_of(running, "killed"))).kill()
+    with pytest.raises(lifecycle.BusyError), lifecycle.exclusive(space.workspace):
+        pass
+    wait_for(lambda: worker_of(running, "killed", besides=[first])).kill()
+    run = finish(running)
+    assert (run.code, run.json["status"]) == (3, "incomplete")
+    assert [card["model"] for card in run.json["scorecards"]] == ["sound"]
+    reasons = dict(space.sql("SELECT model, reason FROM failures"))
+    assert "killed" in reasons["killed"]
+    assert "`timeout`" in reasons["slow"]
+    assert not (space.root / "x").exists()
+
+    [flow] = httpx.post(f"{prefect_server}/flow_runs/filter").json()
+    [artifact] = httpx.post(f"{prefect_server}/artifacts/filter").json()
+    assert flow["state_type"] == "FAILED"
+    assert artifact["data"] == space.cli("report", "--format", "md").out
+
+    space.configure({"killed": tiny_models[0], "sound": tiny_models[1]}, limit=8)
+    dry = space.shell("marksheet", "run", "--dry-run", "--json").json
+    assert [(job["action"], job["tokens"] > job["distinct_tokens"]) for job in dry["jobs"]] == [
+        ("score", True),
+        ("reuse", False),
+    ]
+    again = space.shell("dvc", "repro")
+    assert again.code == 0, again.err
+    assert {e.model: e.reused for e in space.store.run().entries} == {
+        "killed": False,
+        "sound": True,
+    }
+    assert space.sql("SELECT count(*) FROM runs") == [(2,)]

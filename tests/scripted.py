@@ -1,0 +1,72 @@
+"""Models whose every answer a test chooses, for the verdicts that no tiny model could provoke."""
+
+import json
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+from marksheet.backends.spec import Likelihood, ScoringPath
+
+OPTIONS = ("aa", "bb", "cc", "dd")
+
+
+class ScriptedScorer:
+    path = ScoringPath("shared_prefix", "scripted")
+
+    def __init__(self, folder):
+        self.script = json.loads((Path(folder) / "model.safetensors").read_text())
+
+    def loglikelihood(self, pairs):
+        return [Likelihood(self._value(*pair), False, 0) for pair in pairs]
+
+    def _value(self, context, continuation):
+        if isinstance(self.script["wrong"], float):
+            return self.script["wrong"]
+        number = int(re.findall(r"Number (\d+)", context)[-1])
+        chosen = OPTIONS[(number + (number in self.script["wrong"])) % 4]
+        return -1.0 if continuation.strip() in (chosen, chosen[0].upper()) else -3.0
+
+
+class Nights:
+    def __init__(self, space, monkeypatch):
+        self.space, self.loads, self.benchmarks, self.settings = space, 0, {"arc_easy": {}}, {}
+        self.models = {"m": {"id": "m"}}
+        monkeypatch.setattr("marksheet.backends.scorer.open_scorer", self._open)
+        self.write_questions(200)
+
+    @contextmanager
+    def _open(self, spec):
+        self.loads += 1
+        yield ScriptedScorer(spec.path)
+
+    def write_questions(self, count):
+        """ARC-Easy has the numbers from 0, and ARC-Challenge those from 1000."""
+        for name, first in (("Easy", 0), ("Challenge", 1000)):
+            choices = [{"text": text, "label": text[0].upper()} for text in OPTIONS]
+            rows = [
+                {"id": f"q{n}", "question": {"stem": f"Number {n}?", "choices": choices}}
+                | {"answerKey": "ABCD"[n % 4]}
+                for n in range(first, first + count)
+            ]
+            self.space.write(f"mirror/arc/ARC-{name}-Test.jsonl", "\n".join(map(json.dumps, rows)))
+
+    def save(self, folder, wrong):
+        """A model that gets these numbers wrong; or, given a float, scores every option so."""
+        script = {"wrong": wrong if isinstance(wrong, float) else list(wrong)}
+        self.space.write(f"{folder}/config.json", "{}")
+        self.space.write(f"{folder}/model.safetensors", json.dumps(script))
+
+    def configure(self):
+        self.space.configure(
+            self.models, self.benchmarks, data={"mirror": "mirror"}, **self.settings
+        )
+
+    def night(self, wrong=None, **flags):
+        if wrong is not None:
+            self.save("m", wrong)
+        self.configure()
+        return self.space.run(**flags)
+
+
+def verdict(run, name="arc_easy", model="m"):
+    return next(row for row in run.verdicts if (row.model, row.name) == (model, name))

@@ -1,0 +1,79 @@
+import ast
+import re
+import sys
+import tomllib
+
+import pytest
+
+import marksheet
+from marksheet.scaffold import TEMPLATE
+from tests.conftest import ROOT
+
+SOURCE = ROOT / "src" / "marksheet"
+# Each may import only those before it, and the modules that lie directly in the package.
+LAYERS = "settings datasets validation tasks engine backends stats store analysis report pipeline dashboard cli".split()
+
+
+def imports(paths):
+    found = set()
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_text()))):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            found |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return found
+
+
+def layers_used(paths):
+    return {name.split(".")[1] for name in imports(paths) if name.startswith("marksheet.")} & {
+        *LAYERS
+    }
+
+
+def libraries(layer):
+    names = {name.partition(".")[0] for name in imports((SOURCE / layer).rglob("*.py"))}
+    return names - sys.stdlib_module_names - {"marksheet"}
+
+
+def test_imports_run_one_way():
+    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} == set(LAYERS)
+    assert layers_used(SOURCE.glob("[a-z]*.py")) == set()
+    for place, layer in enumerate(LAYERS):
+        assert layers_used((SOURCE / layer).rglob("*.py")) <= set(LAYERS[: place + 1]), layer
+
+
+@pytest.mark.parametrize(
+    ("layer", "allowed"),
+    [("engine", {"torch", "transformers", "numpy"}), ("stats", {"numpy", "scipy"})],
+)
+def test_the_engine_and_the_statistics_stand_alone(layer, allowed):
+    assert libraries(layer) <= allowed
+    assert layers_used((SOURCE / layer).rglob("*.py")) == {layer}
+
+
+def test_only_the_store_touches_duckdb_and_presentation_computes_no_statistic():
+    assert [layer for layer in LAYERS if "duckdb" in libraries(layer)] == ["store"]
+    for layer in ("report", "dashboard", "cli"):
+        assert "stats" not in layers_used((SOURCE / layer).rglob("*.py"))
+
+
+def test_the_public_api():
+    assert marksheet.__all__ == ["SharedPrefixLM", "paired_difference"]
+    assert marksheet.paired_difference([1, 1, 0, 1], [0, 1, 0, 1]).delta == -0.25
+    assert marksheet.SharedPrefixLM.__name__ == "SharedPrefixLM"
+
+
+def test_the_wheel_carries_the_template_and_the_lock_pins_every_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    carried = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
+    assert carried == {name: f"marksheet/template/{name}" for name in TEMPLATE}
+
+    def names(requirements):
+        return {
+            re.sub(r"[-_.]", "-", re.match(r"[\w.-]+", line)[0]).lower() for line in requirements
+        }
+
+    locked = (ROOT / "requirements.lock").read_text().splitlines()
+    assert all(re.fullmatch(r"[\w.-]+==[\w.]+", line) for line in locked)
+    wanted = project["project"]["dependencies"] + project["project"]["optional-dependencies"]["dev"]
+    assert names(wanted) <= names(locked)
