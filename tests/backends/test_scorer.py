@@ -42,7 +42,7 @@ def test_generation_chat_templates_and_empty_calls(tmp_path):
         assert scorer.apply_chat_template(MESSAGES) == f"{BOS}user: Hello\nassistant:"
         requests = [("The miller", {"until": ["\n\n"], "max_gen_toks": n}) for n in (2, 8)]
         short, long = scorer.generate(requests)
-        assert 0 < len(short) < len(long)
+        assert 0 < len(short.text) < len(long.text)
         assert scorer.loglikelihood([]) == scorer.generate([]) == []
 
 

@@ -48,7 +48,11 @@ def test_workers_answer_as_one_process_does_and_their_failures_are_reported(tmp_
 
     def answers(model):
         values = [answer.value for answer in model.loglikelihood(pairs)]
-        return [*values, *model.generate(prompts), model.apply_chat_template(messages)]
+        values += model.rolling(["The river", "A miller", "Then"])
+        sampled = [("The", {"do_sample": True, "temperature": 1.0, "max_gen_toks": 4})] * 2
+        texts = [written.text for asked in (prompts, sampled) for written in model.generate(asked)]
+        tools = model.tool_prompt(messages, [{"name": "weather"}])
+        return [*values, *texts, model.apply_chat_template(messages), tools]
 
     with scorer.open_scorer(spec) as alone:
         expected = answers(alone)

@@ -1,4 +1,4 @@
-"""lm-eval models: ours, and the stock one.
+"""Models to score: our lm-eval model, the stock ones, and endpoints.
 
-`spec` and `devices` are light enough for planning. `scorer` loads a model.
+`spec`, `kinds` and `devices` are light enough for planning. `scorer` loads a model.
 """

@@ -2,28 +2,29 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
-from lm_eval.api.instance import Instance
 from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
 
+from marksheet.backends.generation import Writer
 from marksheet.backends.shared_prefix import SharedPrefixLM
-from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath
+from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath, Written
 from marksheet.backends.stock import StockLM
+from marksheet.backends.tool_templates import render_tools
 from marksheet.engine import is_out_of_memory
-from marksheet.errors import ModelError, suggest
+from marksheet.errors import ModelError
 
-BACKENDS: dict[str, type[StockLM]] = {"shared_prefix": SharedPrefixLM, "hf": StockLM}
 MEMORY_CURE = "Use a smaller `dtype` or `max_length`, or give the model more `gpus`."
 
 
 class LocalScorer:
     def __init__(self, spec: ModelSpec) -> None:
         self._lm = _load(spec)
+        self._writer = Writer(self._lm, batched=isinstance(self._lm, SharedPrefixLM))
 
     @property
     def path(self) -> ScoringPath:
@@ -33,10 +34,13 @@ class LocalScorer:
         with _explaining_memory():
             return self._lm.likelihoods(pairs) if pairs else []
 
-    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
-        instances = [Instance("generate_until", {}, request, 0) for request in requests]
+    def rolling(self, texts: Sequence[str]) -> list[float]:
         with _explaining_memory():
-            return list(self._lm.generate_until(instances, disable_tqdm=True)) if requests else []
+            return self._lm.rolling(texts) if texts else []
+
+    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[Written]:
+        with _explaining_memory():
+            return self._writer.generate(requests)
 
     def apply_chat_template(
         self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True
@@ -49,16 +53,24 @@ class LocalScorer:
         history = [dict(message) for message in messages]
         return str(self._lm.apply_chat_template(history, add_generation_prompt))
 
+    def tool_prompt(
+        self, messages: Sequence[Mapping[str, str]], tools: Sequence[Mapping[str, Any]]
+    ) -> str | None:
+        return render_tools(self._lm, messages, tools)
+
     def close(self) -> None:
         """Lets go of the weights, even while the caller still holds the scorer."""
         self._lm.engine = self._lm._model = None
 
 
 def _load(spec: ModelSpec) -> StockLM:
-    if spec.backend not in BACKENDS:
-        raise ModelError(f'Unknown backend "{spec.backend}". {suggest(spec.backend, BACKENDS)}')
     if not Path(spec.path).is_dir():
         raise ModelError(f"There is no model folder at {spec.path}. Check the model's `id`.")
+    if spec.dtype != "auto" and _is_quantised(Path(spec.path)):
+        raise ModelError(
+            f"The checkpoint in {spec.path} is quantised, and is never cast. "
+            f"Remove `dtype: {spec.dtype}` from the model's entry."
+        )
     arguments = {
         "pretrained": spec.path,
         "device": spec.device,
@@ -76,7 +88,8 @@ def _load(spec: ModelSpec) -> StockLM:
     had_bars = transformers_logging.is_progress_bar_enabled()
     transformers_logging.disable_progress_bar()
     try:
-        return BACKENDS[spec.backend](**{**arguments, **spec.args})
+        kind = SharedPrefixLM if spec.backend == "shared_prefix" else StockLM
+        return kind(**{**arguments, **spec.args})
     except ModelError:
         raise
     except Exception as error:  # the libraries raise a dozen kinds for a bad folder
@@ -84,6 +97,12 @@ def _load(spec: ModelSpec) -> StockLM:
     finally:
         if had_bars:
             transformers_logging.enable_progress_bar()
+
+
+def _is_quantised(folder: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError):  # loading reports a damaged config
+        return bool(json.loads((folder / "config.json").read_bytes()).get("quantization_config"))
+    return False
 
 
 def _diagnose(error: Exception, spec: ModelSpec) -> str:
@@ -96,6 +115,8 @@ def _diagnose(error: Exception, spec: ModelSpec) -> str:
         )
     if is_out_of_memory(error):
         return f"does not fit in memory. {MEMORY_CURE}"
+    if isinstance(error, ImportError):
+        return f"needs a package that is not installed ({cause}). Install it."
     if "missing adapter keys" in message:
         return f"does not match the adapter in {spec.adapter}. Use the base it was trained on."
     if "mismatched_sizes" in message:

@@ -1,9 +1,11 @@
-"""Opens a model for scoring: in this process, or as one worker for each card."""
+"""Opens a model for scoring: in this process, as one worker for each card, or at an endpoint."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from marksheet.backends.devices import cards_for_copies, choose_device
+from marksheet.backends.endpoint_settings import ENDPOINT_BACKENDS
+from marksheet.backends.kinds import TRANSFORMERS_BACKENDS
 from marksheet.backends.spec import ModelSpec, Scorer
 from marksheet.backends.workers import WorkerPool
 
@@ -13,6 +15,23 @@ __all__ = ["Scorer", "open_scorer"]
 @contextmanager
 def open_scorer(spec: ModelSpec) -> Iterator[Scorer]:
     """Loads and checks the model. Raises ModelError, with the cure, if it does not load."""
+    if spec.backend in ENDPOINT_BACKENDS:
+        from marksheet.backends.endpoint import EndpointScorer
+
+        with closing(EndpointScorer(spec)) as endpoint:
+            yield endpoint
+    elif spec.backend in TRANSFORMERS_BACKENDS:
+        with _open_checkpoint(spec) as scorer:
+            yield scorer
+    else:
+        from marksheet.backends.other import OtherScorer
+
+        with closing(OtherScorer(spec)) as other:
+            yield other
+
+
+@contextmanager
+def _open_checkpoint(spec: ModelSpec) -> Iterator[Scorer]:
     choose_device(spec.device)  # lm-eval takes any other device, silently, for one that is absent
     groups = cards_for_copies(spec)
     # `device_map` spreads over every card that it can see, so only a worker can keep it to some.

@@ -9,15 +9,15 @@ Pair = tuple[str, str]  # a context and its continuation
 
 @dataclass(frozen=True)
 class ModelSpec:
-    path: str  # a local folder, already downloaded and pinned
-    backend: str = "shared_prefix"  # or "hf", for stock lm-eval
+    path: str  # a pinned local folder; the model's name where `kinds.loads_files` is false
+    backend: str = "shared_prefix"  # or "openai", or any of lm-eval's
     device: str = "cpu"
     dtype: str = "float32"
     gpus: int | None = None  # cards for each copy of the model; None is as few as it fits on
     max_length: int | None = None
     trust_remote_code: bool = False
     adapter: str | None = None  # a local PEFT folder
-    args: Mapping[str, Any] = field(default_factory=dict)  # further arguments of lm-eval's HFLM
+    args: Mapping[str, Any] = field(default_factory=dict)  # further arguments of the backend
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +27,15 @@ class Likelihood:
     truncated_tokens: int  # cut from the start of the context, to fit the model
 
 
+@dataclass(frozen=True, slots=True)
+class Written:
+    text: str
+    truncated_tokens: int  # cut from the start of the prompt, to leave room for the reply
+
+
 @dataclass(frozen=True)
 class ScoringPath:
-    name: str  # "shared_prefix" or "stock"
+    name: str  # "shared_prefix", "stock" or "endpoint"
     reason: str
 
 
@@ -41,10 +47,18 @@ class Scorer(Protocol):
     def loglikelihood(self, pairs: Sequence[Pair]) -> list[Likelihood]:
         """lm-eval's `loglikelihood`, in the order given."""
 
-    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
+    def rolling(self, texts: Sequence[str]) -> list[float]:
+        """lm-eval's `loglikelihood_rolling`: each whole text, read in windows."""
+
+    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[Written]:
         """lm-eval's `generate_until`, in the order given."""
 
     def apply_chat_template(
         self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True
     ) -> str:
         """The conversation as the model's tokenizer writes it."""
+
+    def tool_prompt(
+        self, messages: Sequence[Mapping[str, str]], tools: Sequence[Mapping[str, Any]]
+    ) -> str | None:
+        """The conversation with these JSON schemas as its tools; None if they would not show."""

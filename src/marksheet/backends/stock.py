@@ -42,6 +42,10 @@ class StockLM(HFLM):  # type: ignore[misc]
             for (value, is_greedy), truncated in zip(answers, self._truncated, strict=True)
         ]
 
+    def rolling(self, texts: Sequence[str]) -> list[float]:
+        requests = [Instance("loglikelihood_rolling", {}, (text,), 0) for text in texts]
+        return list(self.loglikelihood_rolling(requests, disable_tqdm=True))
+
     def _loglikelihood_tokens(
         self, requests: Sequence[TokenRequest], disable_tqdm: bool = False, **options: Any
     ) -> list[tuple[float, bool]]:
@@ -50,6 +54,8 @@ class StockLM(HFLM):  # type: ignore[misc]
         ]
         cache_allowed = self.logits_cache
         self.logits_cache = cache_allowed and not _splits_one_input_twice(requests)
+        # HFLM would draw a bar of its own for every window of a rolling request.
+        disable_tqdm = disable_tqdm or "override_bs" in options
         try:
             answers: list[tuple[float, bool]] = super()._loglikelihood_tokens(
                 requests, disable_tqdm=disable_tqdm, **options
@@ -93,6 +99,15 @@ class StockLM(HFLM):  # type: ignore[misc]
         if len(set(self.tokenizer.encode(SAMPLE_TEXT, verbose=False))) < 10:
             raise ModelError(f"The model has no tokenizer. {cure}")
 
+    def _needs_resizing(self, model: Any, adapter: str) -> bool:
+        """HFLM cuts a padded vocabulary down to the tokenizer's, which moves every probability."""
+        from peft import load_peft_weights
+
+        size = len(self.tokenizer)
+        if size >= model.get_input_embeddings().weight.shape[0]:
+            return True
+        return any(size in weight.shape for weight in load_peft_weights(adapter, "cpu").values())
+
     def _create_model(self, *args: Any, **kwargs: Any) -> None:
         auto_class = self.AUTO_MODEL_CLASS
 
@@ -104,6 +119,8 @@ class StockLM(HFLM):  # type: ignore[misc]
                     f"as {missing[0]}, which would be random. Save the whole language model, "
                     "with the config.json that matches it."
                 )
+            if (adapter := kwargs.get("peft")) and not self._needs_resizing(model, adapter):
+                model.resize_token_embeddings = lambda size: None
             return model
 
         self.AUTO_MODEL_CLASS = SimpleNamespace(from_pretrained=load_whole)

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import traceback
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from marksheet.backends.sharding import shard
-from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath
+from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath, Written
 from marksheet.errors import ModelError
 
 
@@ -37,11 +38,17 @@ class WorkerPool:
     def loglikelihood(self, pairs: Sequence[Pair]) -> list[Likelihood]:
         return self._scatter("loglikelihood", pairs, shard(pairs, len(self._workers)))
 
-    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[str]:
-        # Generation shares no prefixes, so requests are dealt out in turn.
-        count = len(self._workers)
-        shards = [range(first, len(requests), count) for first in range(count)]
-        return self._scatter("generate", requests, shards)
+    def rolling(self, texts: Sequence[str]) -> list[float]:
+        return self._deal("rolling", texts)
+
+    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[Written]:
+        if any(options.get("do_sample") or options.get("temperature") for _, options in requests):
+            # A sample is seeded by its prompt and its place among that prompt's repeats.
+            count = len(self._workers)
+            owners = [zlib.crc32(prompt.encode()) % count for prompt, _ in requests]
+            shards = [[i for i, owner in enumerate(owners) if owner == n] for n in range(count)]
+            return self._scatter("generate", requests, shards)
+        return self._deal("generate", requests)
 
     def apply_chat_template(
         self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True
@@ -50,9 +57,22 @@ class WorkerPool:
         self._workers[0].send("apply_chat_template", history, add_generation_prompt)
         return str(self._workers[0].receive())
 
+    def tool_prompt(
+        self, messages: Sequence[Mapping[str, str]], tools: Sequence[Mapping[str, Any]]
+    ) -> str | None:
+        self._workers[0].send("tool_prompt", list(map(dict, messages)), list(map(dict, tools)))
+        prompt: str | None = self._workers[0].receive()
+        return prompt
+
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()
+
+    def _deal(self, method: str, requests: Sequence[Any]) -> list[Any]:
+        """For requests that share no prefixes: each worker takes the next in turn."""
+        count = len(self._workers)
+        shards = [range(first, len(requests), count) for first in range(count)]
+        return self._scatter(method, requests, shards)
 
     def _scatter(
         self, method: str, requests: Sequence[Any], shards: Sequence[Sequence[int]]
