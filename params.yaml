@@ -20,6 +20,6 @@ benchmarks:
 
 # About this many items a benchmark, which makes a quick smoke test.
 # For scores to rely on, set it to null or run with --full.
-limit: 10
+limit: 8
 
 gate: {alpha: 0.05, tolerance: 1.0}

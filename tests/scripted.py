@@ -5,19 +5,23 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
-from marksheet.backends.spec import Likelihood, ScoringPath
+from marksheet.backends.spec import Likelihood, ScoringPath, Written
 
 OPTIONS = ("aa", "bb", "cc", "dd")
 
 
 class ScriptedScorer:
     path = ScoringPath("shared_prefix", "scripted")
+    reply = ""
 
     def __init__(self, folder):
         self.script = json.loads((Path(folder) / "model.safetensors").read_text())
 
     def loglikelihood(self, pairs):
         return [Likelihood(self._value(*pair), False, 0) for pair in pairs]
+
+    def generate(self, requests):
+        return [Written(self.reply, 0) for _ in requests]
 
     def _value(self, context, continuation):
         if isinstance(self.script["wrong"], float):

@@ -11,7 +11,10 @@ from tests.conftest import ROOT
 
 SOURCE = ROOT / "src" / "marksheet"
 # Each may import only those before it, and the modules that lie directly in the package.
-LAYERS = "settings datasets validation tasks engine backends stats store analysis report pipeline dashboard cli".split()
+LAYERS = [
+    *("settings", "datasets", "validation", "tasks", "engine", "backends", "stats", "store"),
+    *("analysis", "report", "pipeline", "dashboard", "cli"),
+]
 
 
 def imports(paths):

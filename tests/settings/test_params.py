@@ -105,7 +105,8 @@ def test_a_model_that_only_writes_is_asked_only_what_can_be_written():
     [
         (
             "# mine\nmodels:\n    a:  {id: x}  # best\n\n# quick\nlimit:   3\n",
-            '# mine\nmodels:\n    a:  {id: x}  # best\n    new: {id: "a; b #"}\n\n# quick\nlimit:   3\n',
+            '# mine\nmodels:\n    a:  {id: x}  # best\n    new: {id: "a; b #"}\n'
+            "\n# quick\nlimit:   3\n",
         ),
         ("models:\n  a:\n    id: x", 'models:\n  a:\n    id: x\n  new: {id: "a; b #"}'),
         (

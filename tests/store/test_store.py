@@ -49,7 +49,8 @@ def test_the_public_views_stand_alone_in_a_copy_of_the_file(filled, tmp_path):
         disagreeing = """
             SELECT run_id, benchmark FROM answers JOIN items USING (benchmark, item_id, item_hash)
             JOIN scores USING (run_id, model, benchmark) WHERE is_headline GROUP BY ALL
-            HAVING count(*) <> max(n) OR abs(avg(list_contains(gold, prediction)::INT) - max(value)) > 1e-9"""
+            HAVING count(*) <> max(n)
+                OR abs(avg(list_contains(gold, prediction)::INT) - max(value)) > 1e-9"""
         assert database.sql(disagreeing).fetchall() == []
         row = (
             "SELECT score, prediction, loglikelihoods FROM answers WHERE item_id = 'q0' ORDER BY 1"
@@ -72,7 +73,7 @@ def test_a_rebuilt_lost_or_damaged_database_holds_the_same(filled):
 @pytest.mark.parametrize("read_only", [True, False])
 def test_an_open_client_does_not_block_a_run(nights, space, read_only):
     nights.night([], limit=8)
-    hold = f"import duckdb, sys; c = duckdb.connect(sys.argv[1], {read_only}); print(flush=True); input()"
+    hold = f"import duckdb, sys; c = duckdb.connect(sys.argv[1], {read_only}); input(chr(10))"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, space.store.database], **pipes) as client:
         client.stdout.readline()

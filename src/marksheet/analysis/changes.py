@@ -1,5 +1,6 @@
 """What differs between two sides, so that a change in the harness is not blamed on the model."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -12,6 +13,9 @@ Kind = Literal["model", "settings", "environment", "data"]
 _SUBJECT_FIELDS: dict[str, tuple[Kind, str]] = {
     "weights": ("model", "weights"),
     "tokenizer": ("model", "tokenizer"),
+    "adapter": ("model", "adapter"),
+    "nonce": ("model", "served anew, in run"),
+    "max_tokens": ("settings", "max_tokens"),
     "dtype": ("settings", "dtype"),
     "chat_template": ("settings", "chat template"),
     "backend": ("settings", "backend"),
@@ -45,9 +49,7 @@ def changes_between(base: Entry, candidate: Entry) -> Iterator[Change]:
     pairs.append(("data", f"{candidate.key} edition", base.edition, candidate.edition))
     for kind, what, before, after in pairs:
         if before != after:
-            yield Change(
-                kind=kind, what=what, before=_shown(kind, before), after=_shown(kind, after)
-            )
+            yield Change(kind=kind, what=what, before=_shown(before), after=_shown(after))
 
 
 def changes_in_items(name: str, base: Outcomes, candidate: Outcomes) -> Iterator[Change]:
@@ -60,9 +62,9 @@ def changes_in_items(name: str, base: Outcomes, candidate: Outcomes) -> Iterator
             yield Change(kind="data", what=f"{name} {what}", before=f"{count} items", after=after)
 
 
-def _shown(kind: Kind, value: object) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     if value is None or value == {}:
         return "none"
-    return str(value)[:12] if kind == "model" else str(value)
+    return re.sub(r"^([0-9a-f]{12})[0-9a-f]{20}$", r"\1", str(value))

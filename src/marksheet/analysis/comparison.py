@@ -5,12 +5,22 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
+import numpy as np
+
 from marksheet.analysis.changes import Change, changes_between, changes_in_items
+from marksheet.analysis.members import benchmark_of, pairings_of
 from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
 from marksheet.analysis.policy import Policy
-from marksheet.analysis.scorecards import counted
 from marksheet.records import Record
-from marksheet.stats import MIN_SHARED_ITEMS, Judgement, Pairing, early_warning, judge
+from marksheet.stats import (
+    MIN_SHARED_ITEMS,
+    EarlyWarning,
+    Judgement,
+    Pairing,
+    early_warning,
+    judge,
+    score_interval,
+)
 from marksheet.store.archive import Archive
 from marksheet.store.runs import Entry, Level, VerdictRow
 
@@ -62,13 +72,17 @@ def compare(
     archive: Archive, base: Sequence[Entry], candidate: Sequence[Entry], policy: Policy
 ) -> Comparison:
     model = candidate[0].model
-    bases, members = {entry.key: entry for entry in base}, counted(candidate)
+    bases, starter = {entry.key: entry for entry in base}, all(e.starter for e in candidate)
     pairs: dict[str, _Pair] = {}
     rows: dict[str, VerdictRow] = {}
     outcomes = {entry.benchmark: load_outcomes(archive, entry) for entry in candidate}
     for entry in candidate:
         other = bases.get(entry.key)
-        found = "starter data" if entry not in members else _pair(archive, other, entry, outcomes)
+        found = (
+            "starter data"
+            if entry.starter and not starter
+            else _pair(archive, other, entry, outcomes)
+        )
         if isinstance(found, str):
             rows[entry.benchmark] = _not_comparable(
                 model, "benchmark", entry.benchmark, found, other
@@ -77,10 +91,10 @@ def compare(
             pairs[entry.benchmark] = found
 
     settings = policy.settings
-    pairings = [_pairing(pair, policy) for pair in pairs.values()]
+    pairings = [pairing for pair in pairs.values() for pairing in _pairings(pair, policy)]
     summaries = []
     for seen in judge(pairings, settings.axes, settings.gate.alpha, policy.tolerance):
-        row = _row(seen, [pairs[name] for name in seen.members])
+        row = _row(seen, [pairs[name] for name in dict.fromkeys(map(benchmark_of, seen.members))])
         if seen.level == "benchmark":
             rows[seen.name] = row
         else:
@@ -105,7 +119,7 @@ def compare(
         baseline=named and f"{named.model}@{named.run_id}",
         rows=[*floored, *absent, *summaries],
         changes=changes,
-        starter=members[0].starter,
+        starter=starter,
         rescore=f"MARKSHEET_RUN={named.run_id} marksheet run --model {named.model} --rescore"
         if named and any(change.kind == "environment" for change in changes)
         else None,
@@ -116,6 +130,8 @@ def _pair(
     archive: Archive, base: Entry | None, candidate: Entry, outcomes: dict[str, Outcomes]
 ) -> _Pair | str:
     """The paired answers, or why there are none."""
+    if not candidate.paired:
+        return "its metric is no mean over items"
     if base is None:
         return "no baseline"
     if base.starter != candidate.starter:
@@ -129,29 +145,22 @@ def _pair(
     return _Pair(base, candidate, before, after, len({*old.item_id, *new.item_id}) - len(after))
 
 
-def _pairing(pair: _Pair, policy: Policy) -> Pairing:
-    rule = policy.rule(pair.candidate)
-    return Pairing(
-        name=pair.candidate.benchmark,
-        baseline=pair.before.score,
-        candidate=pair.after.score,
-        clusters=pair.after.cluster,
-        chance=float(pair.after.chance.mean()),
-        axis=rule.axis,
-        weight=rule.weight,
-        tolerance=rule.tolerance,
-        advisory=rule.advisory,
-        identical=pair.base.origin == pair.candidate.origin,
-    )
+def _pairings(pair: _Pair, policy: Policy) -> list[Pairing]:
+    identical = pair.base.origin == pair.candidate.origin
+    return pairings_of(pair.candidate, pair.before, pair.after, policy, identical=identical)
+
+
+def _early_warning(pairs: Sequence[_Pair]) -> EarlyWarning | None:
+    """Over the items that have option probabilities, which written replies do not."""
+    before = np.concatenate([pair.before.gold_probability for pair in pairs])
+    after = np.concatenate([pair.after.gold_probability for pair in pairs])
+    clusters = np.concatenate([pair.after.cluster for pair in pairs])
+    known = np.isfinite(before + after)
+    return early_warning(before[known], after[known], clusters[known]) if known.any() else None
 
 
 def _row(seen: Judgement, pairs: Sequence[_Pair]) -> VerdictRow:
-    base = _usual([pair.base for pair in pairs])
-    warning = early_warning(
-        [value for pair in pairs for value in pair.before.gold_probability],
-        [value for pair in pairs for value in pair.after.gold_probability],
-        [label for pair in pairs for label in pair.after.cluster],
-    )
+    base, warning = _usual([pair.base for pair in pairs]), _early_warning(pairs)
     metric = {"benchmark": pairs[0].after.info.metrics[0], "overall": "right_or_wrong"}
     return VerdictRow(
         **{name: value for name, value in asdict(seen).items() if name in VerdictRow.model_fields},
@@ -162,8 +171,8 @@ def _row(seen: Judgement, pairs: Sequence[_Pair]) -> VerdictRow:
         baseline_value=seen.baseline,
         candidate_value=seen.candidate,
         left_out=sum(pair.left_out for pair in pairs),
-        early_warning=warning.delta,
-        early_warning_z=warning.z,
+        early_warning=warning and warning.delta,
+        early_warning_z=warning and warning.z,
         available=sum(pair.candidate.available for pair in pairs),
     )
 
@@ -184,9 +193,14 @@ def _not_comparable(
 
 def _with_floor(row: VerdictRow, entry: Entry, outcomes: Outcomes, policy: Policy) -> VerdictRow:
     """A floor needs no baseline, and is held against the whole result."""
-    floor, score = policy.rule(entry).floor, float(outcomes.score.mean())
+    floor, total = policy.rule(entry).floor, outcomes.info.totals.get(outcomes.info.metrics[0])
+    score = (
+        score_interval(outcomes.score, classes=outcomes.class_name).value
+        if total is None
+        else total
+    )
     known = {"protocol": entry.protocol, "edition": entry.edition}
-    if row.candidate_value is None:
+    if row.candidate_value is None and entry.paired:
         row = row.model_copy(update={"candidate_value": score, "metric": outcomes.info.metrics[0]})
     if floor is None or entry.starter:
         return row.model_copy(update=known)

@@ -2,22 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from marksheet.store.archive import Archive
 from marksheet.store.results import ResultInfo
 from marksheet.store.runs import Entry
-from marksheet.tasks.metrics import grade
+from marksheet.tasks.catalog import GRADERS
 
-_SHEET_COLUMNS = ("item_id", "item_hash", "question_hash", "prompt_hash", "cluster", "chance")
+_SHEET_COLUMNS = (
+    *("item_id", "item_hash", "question_hash", "prompt_hash", "cluster", "class_name", "chance"),
+)
 _ANSWER_COLUMNS = ("score", "gold_probability")
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
+    """The items that count toward the headline."""
+
     info: ResultInfo
     # Each item's row in the stored result.
     row: NDArray[Any]
@@ -27,33 +34,69 @@ class Outcomes:
     prompt_hash: NDArray[Any]
     # Labelled with the dataset, so that a label means the same in every benchmark.
     cluster: NDArray[Any]
+    class_name: NDArray[Any]
     chance: NDArray[Any]
     score: NDArray[Any]
+    # NaN for a written reply.
     gold_probability: NDArray[Any]
+    # Items by options: what the headline ranks them by, and which are right. No columns where
+    # the answers do not count toward calibration.
+    ranking: NDArray[Any]
+    gold: NDArray[Any]
 
     def __len__(self) -> int:
         return len(self.row)
 
-    def take(self, places: Sequence[int]) -> "Outcomes":
+    def take(self, places: Sequence[int] | NDArray[Any]) -> "Outcomes":
         chosen = np.asarray(places, dtype=np.intp)
         arrays = {f.name: getattr(self, f.name)[chosen] for f in fields(self) if f.name != "info"}
         return Outcomes(self.info, **arrays)
 
 
 def load_outcomes(archive: Archive, entry: Entry) -> Outcomes:
-    info = archive.result(entry.result_id)
+    return _load(archive, entry.result_id, entry.dataset, entry.calibrates)
+
+
+# A result never changes, and one review reads each for its scorecard, its rank and its verdict.
+@lru_cache(maxsize=64)
+def _load(archive: Archive, result_id: str, dataset: str, calibrates: bool) -> Outcomes:
+    info = archive.result(result_id)
     sheet = archive.sheet_table(info.sheet, _SHEET_COLUMNS)
-    answers = archive.answers_table(entry.result_id, _ANSWER_COLUMNS)
+    answers = archive.answers_table(result_id, _ANSWER_COLUMNS)
     arrays = {name: sheet[name].to_numpy() for name in _SHEET_COLUMNS}
     arrays |= {name: answers[name].to_numpy() for name in _ANSWER_COLUMNS}
-    arrays["cluster"] = f"{entry.dataset}/" + arrays["cluster"]
-    return Outcomes(info, np.arange(info.n), **arrays)
+    arrays["cluster"] = f"{dataset}/" + arrays["cluster"]
+    none = np.empty((info.n, 0))
+    ranking, gold = _options(archive, info) if calibrates else (none, none)
+    outcomes = Outcomes(info, np.arange(info.n), **arrays, ranking=ranking, gold=gold)
+    return outcomes.take(np.flatnonzero(sheet["class_name"].is_valid().to_numpy()))
+
+
+def _options(archive: Archive, info: ResultInfo) -> tuple[NDArray[Any], NDArray[Any]]:
+    sheet = archive.sheet_table(info.sheet, ["choices", "gold_index"])
+    values = archive.answers_table(info.result_id, ["loglikelihoods"])[0]
+    counts = pc.list_value_length(values).to_numpy()
+    scores = _flat(values)
+    if info.grader and GRADERS[info.grader].per_character:
+        scores = scores / pc.utf8_length(pc.list_flatten(sheet["choices"])).to_numpy()
+    ranking = np.full((info.n, counts.max()), -np.inf)
+    ranking[np.arange(counts.max()) < counts[:, None]] = scores
+    gold = np.zeros(ranking.shape, dtype=bool)
+    owners = np.repeat(np.arange(info.n), pc.list_value_length(sheet["gold_index"]).to_numpy())
+    gold[owners, _flat(sheet["gold_index"])] = True
+    return ranking, gold
+
+
+def _flat(lists: pa.ChunkedArray) -> NDArray[Any]:
+    return np.asarray(pc.list_flatten(lists).to_numpy())
 
 
 def line_up(archive: Archive, sides: Sequence[Outcomes], judge: Outcomes) -> list[Outcomes]:
     """Each side on the items that all were asked alike, graded by the labels that `judge` has."""
+    # Answers that lm-eval graded cannot be graded again, so their labels must agree too.
+    content = "question_hash" if judge.info.grader else "item_hash"
     places = [
-        {key: place for place, key in enumerate(zip(side.item_id, side.question_hash, strict=True))}
+        {key: at for at, key in enumerate(zip(side.item_id, getattr(side, content), strict=True))}
         for side in (judge, *sides)
     ]
     shared = [key for key in places[0] if all(key in other for other in places[1:])]
@@ -67,12 +110,14 @@ def line_up(archive: Archive, sides: Sequence[Outcomes], judge: Outcomes) -> lis
 def _graded_by(archive: Archive, side: Outcomes, judge: Outcomes) -> Outcomes:
     """A corrected label must not look like a change in the model."""
     corrected = np.flatnonzero(side.item_hash != judge.item_hash)
-    if not corrected.size:
+    if not corrected.size or judge.info.grader is None:
         return side
     questions = archive.questions(judge.info.sheet, judge.row[corrected].tolist())
     answers = archive.answers(side.info.result_id, side.row[corrected].tolist())
-    score, probability = side.score.copy(), side.gold_probability.copy()
+    score, probability, gold = side.score.copy(), side.gold_probability.copy(), side.gold.copy()
     for place, question, answer in zip(corrected, questions, answers, strict=True):
-        new = grade(question.item, question.choices, answer.loglikelihoods, side.info.metrics)
+        new = GRADERS[judge.info.grader].grade(question.item, question.choices, answer.reply)
         score[place], probability[place] = new.scores[side.info.metrics[0]], new.gold_probability
-    return replace(side, score=score, gold_probability=probability, chance=judge.chance)
+        gold[place] = np.isin(np.arange(gold.shape[1]), question.item.gold_index)
+    regraded = replace(side, score=score, gold_probability=probability, gold=gold)
+    return replace(regraded, chance=judge.chance, class_name=judge.class_name)

@@ -13,6 +13,7 @@ from marksheet.errors import ExitCode, UsageError
 from marksheet.records import Record
 from marksheet.store.runs import Manifest, ScoredEntry, Status, VerdictRow
 from marksheet.store.store import Store
+from marksheet.tasks.catalog import benchmarks_of
 
 RunOutcome = Literal["regressed", "incomplete", "starter", "inconclusive", "not_comparable", "fine"]
 _UNSETTLED = ("inconclusive", "not_comparable")
@@ -87,10 +88,14 @@ def _missing(run: Manifest, policy: Policy) -> list[str]:
     if run.status != "complete":
         return []
     have = {(entry.model, entry.key) for entry in run.entries}
-    benchmarks = run.flags.benchmarks or list(policy.benchmarks)
     lacking = {
-        model: [name for name in benchmarks if (model, name) not in have]
-        for model in run.flags.models or policy.settings.models
+        key: [
+            name
+            for name in benchmarks_of(model, policy.benchmarks)
+            if (key, name) not in have and name in (run.flags.benchmarks or [name])
+        ]
+        for key, model in policy.settings.models.items()
+        if key in (run.flags.models or [key])
     }
     return [
         f"{model} has no result on {', '.join(names)}, which params.yaml lists. Run again."
@@ -144,7 +149,9 @@ def _caveats(run: Manifest) -> list[str]:
     if chosen := [*run.flags.models, *run.flags.benchmarks]:
         notes.append(f"The run was limited to {', '.join(chosen)}.")
     stock = {
-        e.model: e for e in run.entries if e.scoring_path == "stock" and e.subject.backend != "hf"
+        e.model: e
+        for e in run.entries
+        if e.scoring_path == "stock" and e.subject.backend == "shared_prefix"
     }
     notes += [
         f"{m} was scored by the stock path: {e.scoring_path_reason}" for m, e in stock.items()

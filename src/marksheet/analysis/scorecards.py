@@ -1,14 +1,25 @@
 """Scorecards, and the ranking of a run's models."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
-from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
+from marksheet.analysis.members import benchmark_of, samples_of
+from marksheet.analysis.outcomes import line_up, load_outcomes
 from marksheet.analysis.policy import Policy
 from marksheet.records import Record
 from marksheet.stats import Estimate, Sample, combine, rank
 from marksheet.store.archive import Archive
-from marksheet.store.runs import Entry, Level, ScorecardRow, ScoredEntry
+from marksheet.store.runs import (
+    CalibrationScore,
+    Entry,
+    Level,
+    Score,
+    ScorecardRow,
+    ScoredEntry,
+    SliceScore,
+)
+from marksheet.tasks.catalog import CALIBRATION
+from marksheet.tasks.grading import UNREADABLE
 
 
 class Line(Record):
@@ -28,7 +39,18 @@ class Line(Record):
     protocol: str
     axis: str | None = None
     truncated_items: int = 0
+    unreadable_items: int = 0
     reused: bool = False
+
+
+class Details(Record):
+    """All of a benchmark's figures. The headline comes first."""
+
+    benchmark: str
+    protocol: str
+    scores: list[Score]
+    slices: list[SliceScore]
+    calibration: CalibrationScore | None
 
 
 class Scorecard(Record):
@@ -40,6 +62,7 @@ class Scorecard(Record):
     missing_axes: list[str]
     # The axes and the composite are of starter sets, and say nothing about the model.
     starter: bool
+    details: list[Details]
 
     @property
     def lines(self) -> list[Line]:
@@ -71,30 +94,43 @@ class Ranking(Record):
 
 def counted(entries: Sequence[Entry]) -> list[Entry]:
     """Starter scores never mix with real ones: they count only where there is nothing else."""
-    return [entry for entry in entries if not entry.starter] or list(entries)
+    real = [entry for entry in entries if not entry.starter]
+    return [entry for entry in real or entries if entry.paired]
 
 
 def scorecard(archive: Archive, entries: Sequence[ScoredEntry], policy: Policy) -> Scorecard:
-    members = counted(entries)
-    samples = [_sample(entry, load_outcomes(archive, entry), policy) for entry in members]
+    members, weight_of = counted(entries), policy.settings.axes.get
+    samples = [s for e in members for s in samples_of(e, load_outcomes(archive, e), policy)]
     combined = combine(samples, policy.settings.axes)
-    benchmarks = [_benchmark_line(entry, policy, entry in members) for entry in entries]
-    weight_of = policy.settings.axes.get
-    axes = [
-        _summary_line(
-            "axis", axis, value, weight_of(axis, 1), [b for b in benchmarks if b.axis == axis]
-        )
-        for axis, value in combined.axes.items()
-    ]
+    lines = {e.benchmark: _benchmark_line(e, policy, e in members) for e in entries if e.paired}
+
+    def made_of(axes: Collection[str]) -> list[Line]:
+        names = {benchmark_of(s.name) for s in samples if s.axis in axes and s.weight}
+        return [line for name, line in lines.items() if name in names]
+
+    weighed = [axis for axis in combined.axes if weight_of(axis, 1)]
     wanted = {b.axis: None for b in policy.benchmarks.values() if b.weight and weight_of(b.axis, 1)}
     return Scorecard(
         model=entries[0].model,
-        benchmarks=benchmarks,
-        axes=axes,
+        benchmarks=list(lines.values()),
+        axes=[
+            _summary_line("axis", axis, combined.axes[axis], weight_of(axis, 1), made_of([axis]))
+            for axis in sorted(combined.axes, key=lambda axis: axis == CALIBRATION)
+        ],
         composite=combined.composite
-        and _summary_line("composite", "composite", combined.composite, 1, axes),
+        and _summary_line("composite", "composite", combined.composite, 1, made_of(weighed)),
         missing_axes=[axis for axis in wanted if axis not in combined.axes],
-        starter=members[0].starter,
+        starter=all(entry.starter for entry in entries),
+        details=[
+            Details(
+                benchmark=entry.benchmark,
+                protocol=entry.protocol,
+                scores=entry.scores,
+                slices=entry.slices,
+                calibration=entry.calibration,
+            )
+            for entry in entries
+        ],
     )
 
 
@@ -104,32 +140,25 @@ def ranking(archive: Archive, cards: Sequence[Sequence[Entry]], policy: Policy) 
     if len(tables) < 2:
         return Ranking()
     samples: dict[str, list[Sample]] = {entries[0].model: [] for entries in cards}
-    for key, first in tables[0].items():
-        rule = policy.rule(first)
-        weighs = rule.weight and policy.settings.axes.get(rule.axis, 1)
-        if not weighs or not all(key in table for table in tables):
-            continue
+    for key in (key for key in tables[0] if all(key in table for table in tables)):
         sides = [load_outcomes(archive, table[key]) for table in tables]
         for table, side in zip(tables, line_up(archive, sides, sides[0]), strict=True):
-            if len(side):
-                samples[table[key].model].append(_sample(table[key], side, policy))
-    shared = [sample.name for sample in next(iter(samples.values()))]
-    if not shared:
+            samples[table[key].model] += samples_of(table[key], side, policy) if len(side) else []
+    weighed = [
+        s for s in samples[cards[0][0].model] if s.weight and policy.settings.axes.get(s.axis, 1)
+    ]
+    if not weighed:
         return Ranking()
     places = [
         Place(model=r.name, position=r.position, tied_with=list(r.tied_with), **asdict(r.composite))
         for r in rank(samples, policy.settings.axes, policy.settings.gate.alpha)
     ]
-    return Ranking(places=places, benchmarks=shared)
-
-
-def _sample(entry: Entry, outcomes: Outcomes, policy: Policy) -> Sample:
-    rule, chance = policy.rule(entry), float(outcomes.chance.mean())
-    return Sample(entry.benchmark, outcomes.score, outcomes.cluster, chance, rule.axis, rule.weight)
+    return Ranking(places=places, benchmarks=list({benchmark_of(s.name): None for s in weighed}))
 
 
 def _benchmark_line(entry: ScoredEntry, policy: Policy, counts: bool) -> Line:
     score, rule = entry.scores[0], policy.rule(entry)
+    assert score.low is not None and score.high is not None
     return Line(
         level="benchmark",
         name=entry.benchmark,
@@ -144,6 +173,7 @@ def _benchmark_line(entry: ScoredEntry, policy: Policy, counts: bool) -> Line:
         protocol=entry.protocol,
         axis=rule.axis,
         truncated_items=entry.truncated_items,
+        unreadable_items=sum(round(s.value * s.n) for s in entry.scores if s.metric == UNREADABLE),
         reused=entry.reused,
     )
 
@@ -151,8 +181,6 @@ def _benchmark_line(entry: ScoredEntry, policy: Policy, counts: bool) -> Line:
 def _summary_line(
     level: Level, name: str, estimate: Estimate, weight: float, parts: Sequence[Line]
 ) -> Line:
-    parts = [part for part in parts if part.weight]
-    editions = {edition for part in parts for edition in part.edition.split(", ")}
     return Line(
         level=level,
         name=name,
@@ -161,6 +189,6 @@ def _summary_line(
         at_chance=estimate.low <= 0 <= estimate.high,
         n=sum(part.n for part in parts),
         weight=weight,
-        edition=", ".join(sorted(editions)),
+        edition=", ".join(sorted({part.edition for part in parts})),
         protocol="above chance",
     )

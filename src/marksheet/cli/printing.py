@@ -15,6 +15,7 @@ from marksheet.report.tables import (
     COMPARISON_LEGEND,
     Table,
     comparison_table,
+    detail_tables,
     ranking_table,
     scorecard_table,
 )
@@ -46,11 +47,12 @@ def print_table(table: Table) -> None:
         say(line, "dim")
 
 
-def print_scorecards(review: Review) -> None:
+def print_scorecards(review: Review, *, details: bool = False) -> None:
     kind = "Trial" if review.trial else "Run"
     say(f"{kind} {review.run_id} ({review.status})", "bold")
     for card in review.scorecards:
-        print_table(scorecard_table(card))
+        for table in (scorecard_table(card), *(detail_tables(card) if details else ())):
+            print_table(table)
     if review.ranking.places:
         print_table(ranking_table(review.ranking))
 

@@ -25,7 +25,13 @@ class RowFormat(StrEnum):
     json = "json"
 
 
-def show(run: Run = None, as_json: AsJson = False) -> None:
+def show(
+    run: Run = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Also every metric, slice and calibration.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Show a run's scorecards."""
     from marksheet.analysis.reading import Reading
     from marksheet.cli import printing
@@ -34,7 +40,7 @@ def show(run: Run = None, as_json: AsJson = False) -> None:
     if as_json:
         print(review.model_dump_json(indent=1))
     else:
-        printing.print_scorecards(review)
+        printing.print_scorecards(review, details=details)
         printing.print_conclusion(review)
 
 

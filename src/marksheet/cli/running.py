@@ -69,6 +69,12 @@ def run(
         str | None,
         typer.Option(metavar="ID", help="Score ID in place of --model, outside its series."),
     ] = None,
+    backfill: Annotated[
+        bool, typer.Option("--backfill", help="Also a glob's earlier checkpoints, where unscored.")
+    ] = False,
+    step: Annotated[
+        int | None, typer.Option(min=0, help="The training step, if the model does not tell it.")
+    ] = None,
     gate: Annotated[bool, typer.Option("--gate", help="Exit as the gate does.")] = False,
     strict: Strict = False,
     dry_run: Annotated[
@@ -92,7 +98,10 @@ def run(
         refetch=refetch,
         rescore=rescore,
         trial=trial and _from_workspace(workspace, trial),
+        step=step,
     )
+    if backfill and (trial or dry_run):
+        raise UsageError("--backfill goes with neither --trial nor --dry-run. Leave one out.")
     if dry_run:
         from marksheet.cli.previewing import print_preview
         from marksheet.pipeline.preview import preview
@@ -104,7 +113,7 @@ def run(
     from marksheet.pipeline.launch import launch
 
     gate = gate or strict
-    review = launch(workspace, flags, gate=gate)
+    review = launch(workspace, flags, gate=gate, backfill=backfill)
     if as_json:
         print(review.model_dump_json(indent=1))
     else:
@@ -115,8 +124,10 @@ def run(
         if review.scorecards:
             after = f"report {review.run_id}" if review.trial else "dashboard"
             printing.say(f"\nNext: {_command()} {after}")
-    done = ExitCode.DONE if review.status == "complete" else ExitCode.FAILED
-    raise typer.Exit(review.exit_code(strict=strict) if gate else done)
+    verdict = review.exit_code(strict=strict) if gate else ExitCode.DONE
+    raise typer.Exit(
+        ExitCode.FAILED if review.problems and verdict != ExitCode.REGRESSED else verdict
+    )
 
 
 def stage() -> None:

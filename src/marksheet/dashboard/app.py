@@ -51,7 +51,7 @@ def _table(table: Table) -> None:
         st.caption(markdown_text(line))
 
 
-def _score_chart(review: Review) -> alt.LayerChart:
+def _score_chart(review: Review) -> alt.LayerChart | alt.FacetChart:
     scores = pd.DataFrame(
         {"Model": card.model, "Benchmark": line.name, "Protocol": line.protocol}
         | {name: 100 * getattr(line, name) for name in ("value", "low", "high", "chance")}
@@ -63,11 +63,10 @@ def _score_chart(review: Review) -> alt.LayerChart:
     )
     models = rows.encode(yOffset="Model:N", color="Model:N")
     title = "Score with its 95% interval; the grey tick is chance"
-    chart: alt.LayerChart = alt.layer(
+    return alt.layer(
         models.mark_rule(strokeWidth=2).encode(
             x=alt.X("low:Q", title=title, scale=alt.Scale(domain=[0, 100])), x2="high:Q"
         ),
         models.mark_circle(size=70, opacity=1).encode(x="value:Q", tooltip=["Model", "Protocol"]),
         rows.mark_tick(color="grey", thickness=2).encode(x="chance:Q"),
     ).properties(height=alt.Step(20))
-    return chart

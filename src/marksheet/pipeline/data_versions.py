@@ -48,8 +48,9 @@ class DataVersions:
         return Repo(str(self._root))
 
     def listing(self, folder_hash: str) -> dict[str, str] | None:
-        cached = self._obtain(folder_hash)
-        return cached and {row["relpath"]: row["md5"] for row in json.loads(cached.read_bytes())}
+        if (cached := self._obtain(folder_hash)) is None:
+            return None
+        return {row["relpath"]: row["md5"] for row in json.loads(cached.read_bytes())}
 
     def restore(self, hashes: dict[str, str], folder: Path) -> bool:
         """All of the files or none."""

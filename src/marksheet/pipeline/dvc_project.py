@@ -49,6 +49,22 @@ class DvcProject:
             cause = f": {error.__cause__}" if error.__cause__ else ""
             raise UsageError(f"DVC cannot read the pipeline. {error}{cause}") from None
 
+    def reproduce(self, stage: str, progress: Progress, *, force: bool = False) -> None:
+        if force or not self._is_current(stage):
+            self.run("repro", "--single-item", *["--force"] * force, stage, progress=progress)
+
+    def _is_current(self, name: str) -> bool:
+        """Asked in this process, since starting `dvc` only to hear it takes a second."""
+        from dvc.exceptions import DvcException
+        from dvc.repo import Repo
+
+        try:
+            with Repo(str(self.workspace.root)) as repo, repo.lock:
+                [stage] = repo.stage.collect(name)
+                return not (stage.always_changed or stage.changed())
+        except DvcException:
+            return False
+
     def run(self, *arguments: str, progress: Progress) -> None:
         """Run `dvc`, passing on what stages tell; the rest of its output goes to the log."""
         process = subprocess.Popen(

@@ -24,6 +24,7 @@ from marksheet.pipeline.handoffs import Fetched, Handoffs, HeldDataset, OpenRun
 from marksheet.pipeline.lifecycle import open_store
 from marksheet.pipeline.request import Request, mirror_folder
 from marksheet.progress import Progress
+from marksheet.tasks.benchmark import OwnFile
 from marksheet.workspace import Workspace
 from marksheet.yaml_files import read_text
 
@@ -32,17 +33,21 @@ def fetch(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
     request = Request.of(run.params, run.flags)
     workspace.data.mkdir(exist_ok=True)
     # An edit stops the stage, for all datasets: if it passed, DVC would record the edited file.
-    for name in DATASETS:
-        verify_release(workspace.data / name)
+    for folder in sorted(workspace.data.iterdir()):
+        verify_release(folder)
     fetcher = _Fetcher(workspace, run, progress)
     fetcher.restore_locked()
     mirror = None if run.replays else mirror_folder(workspace, request, run.flags)
     datasets, failures = [], {}
-    for name in request.datasets:
+    for name, file in request.datasets.items():
         try:
-            datasets.append(fetcher.replayed(name) if run.replays else fetcher.obtain(name, mirror))
+            if run.replays:
+                datasets.append(fetcher.replayed(name))
+            else:
+                datasets.append(fetcher.own(name, file) if file else fetcher.obtain(name, mirror))
         except DataError as error:
             failures[name] = str(error)
+    fetcher.announce_starters()
     validator = f"marksheet {version('marksheet')}, gx {version('great-expectations')}"
     fetched = Fetched(datasets=datasets, failures=failures, validator=validator)
     fetched.save(Handoffs(workspace).fetched)
@@ -54,6 +59,7 @@ class _Fetcher:
         self.versions = DataVersions(workspace)
         # Datasets that dvc.lock records and neither the cache nor the remote has.
         self.lost: set[str] = set()
+        self.unavailable: dict[str, SourceUnavailable] = {}
 
     def restore_locked(self) -> None:
         """All of them, even those that this run does not need, or dvc.lock would forget them."""
@@ -64,7 +70,7 @@ class _Fetcher:
         if listing is None:
             self.lost.update(DATASETS)
             return
-        for name in DATASETS:
+        for name in sorted({path.partition("/")[0] for path in listing if "/" in path}):
             wanted = {path: md5 for path, md5 in listing.items() if path.startswith(f"{name}/")}
             if wanted.items() <= present.items():
                 continue
@@ -86,6 +92,28 @@ class _Fetcher:
                 return self._starter(name, error)
             else:
                 raise
+        return self._held(name)
+
+    def own(self, name: str, file: OwnFile) -> HeldDataset:
+        from marksheet.datasets.own import read_own_file
+
+        path, folder = self.workspace.resolve(file.path), self.workspace.data / name
+        held = verify_release(folder)
+        if held and not path.exists() and held.origin == f"file: {path.name}":
+            self.progress.warn(f"{file.path} is not here, so its copy in data/ is scored.")
+        else:
+            save_release(read_own_file(path, file.path, name, file.columns), folder)
+        return self._held(name)
+
+    def announce_starters(self) -> None:
+        """Once for all, since on a machine without network the cause is the same for each."""
+        if self.unavailable:
+            titles = ", ".join(DATASETS[name].title for name in self.unavailable)
+            first = next(iter(self.unavailable.values()))
+            self.progress.warn(f"{first}\nUntil then, starter sets stand in for: {titles}.")
+
+    def _held(self, name: str) -> HeldDataset:
+        folder = self.workspace.data / name
         info = verify_release(folder)
         assert info is not None
         return HeldDataset(
@@ -157,7 +185,7 @@ class _Fetcher:
             raise DataError(
                 f"{cause}\nThis workspace has had real data, so no starter set stands in."
             )
-        self.progress.warn(f"{cause}\nUsing the {DATASETS[name].title} starter set until then.")
+        self.unavailable[name] = cause
         release = starter(name)
         return HeldDataset(
             name=name,

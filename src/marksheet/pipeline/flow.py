@@ -7,10 +7,9 @@ from typing import Any
 from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.states import State
+from prefect.client.schemas.objects import State
 
-from marksheet.analysis.policy import Policy
-from marksheet.analysis.review import Review, review
+from marksheet.analysis.review import Review
 from marksheet.errors import ExitCode, MarksheetError, UsageError, explain_crash
 from marksheet.pipeline import lifecycle
 from marksheet.pipeline.data_versions import locked_hash
@@ -19,9 +18,7 @@ from marksheet.pipeline.evaluate import conclude
 from marksheet.pipeline.handoffs import Evaluated, Handoffs, OpenRun
 from marksheet.progress import Progress
 from marksheet.report.markdown import markdown_report
-from marksheet.settings import parse_params
 from marksheet.store.runs import Flags
-from marksheet.store.store import Store
 from marksheet.workspace import Workspace
 
 _HOUR = 3600
@@ -72,7 +69,7 @@ _RETRIED: dict[str, Any] = {
 
 @task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
 def stage(project: DvcProject, name: str) -> None:
-    project.run("repro", "--single-item", name, progress=_Logged())
+    project.reproduce(name, _Logged())
 
 
 @task(task_run_name="{name}", **_RETRIED)
@@ -86,11 +83,10 @@ def evaluate(project: DvcProject, name: str, run_id: str) -> None:
         return bool(account and account.run_id == run_id and account.worth_retrying)
 
     # DVC takes a stage that recorded a failure for one that passed.
-    force = ["--force"] if wants_retry() else []
-    if force:
+    if force := wants_retry():
         progress.warn(f"{key}: failed, and is tried once more.")
     try:
-        project.run("repro", "--single-item", *force, name, progress=progress)
+        project.reproduce(name, progress, force=force)
     except MarksheetError as error:
         conclude(project.workspace, key, str(error), worth_retrying=True)
     if wants_retry():
@@ -100,7 +96,7 @@ def evaluate(project: DvcProject, name: str, run_id: str) -> None:
 @task(timeout_seconds=_HOUR, **_RETRIED)
 def publish(project: DvcProject) -> None:
     try:
-        project.run("repro", "--single-item", "publish", progress=_Logged())
+        project.reproduce("publish", _Logged())
     except DvcCommandError:
         # The stage also fails after publishing an incomplete run.
         if lifecycle.current_run(project.workspace) is not None:
@@ -115,8 +111,11 @@ def transfer(project: DvcProject, name: str) -> None:
 
 @task(name="gate", cache_policy=NO_CACHE, timeout_seconds=_HOUR)
 def judge(workspace: Workspace, run: OpenRun) -> Review:
-    store = Store(workspace.store)
-    judged = review(store, store.archive.manifest(run.run_id), Policy.of(parse_params(run.params)))
+    judged = Review.load(Handoffs(workspace).review)
+    if judged.run_id != run.run_id:
+        raise MarksheetError(
+            "The run was not published. Check that dvc.yaml has its `publish` stage."
+        )
     create_markdown_artifact(markdown_report(judged), key="scorecard", description=run.run_id)
     return judged
 

@@ -21,6 +21,8 @@ class OpenRun(Record):
     replays: str | None = None
     # False for a bare `dvc repro`, which becomes a run only if something changed.
     asked: bool = True
+    # For models that have no files here: each `marksheet run` scores them anew.
+    nonce: str
     notes: list[str] = []
 
     @property
@@ -52,6 +54,7 @@ class Job(Record):
     n: int
     sample_size: int
     available: int
+    calibrates: bool
     family: str
     questions: str
     # A stored result that is this very one.
@@ -107,6 +110,10 @@ class Handoffs:
     @property
     def plan(self) -> Path:
         return self.workspace.state / "stages" / "plan.json"
+
+    @property
+    def review(self) -> Path:
+        return self.workspace.state / "review.json"
 
     def order(self, model: str) -> Path:
         """Changes only when the model has work to do, which is what makes DVC run its stage."""

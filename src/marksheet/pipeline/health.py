@@ -69,7 +69,7 @@ def _versions() -> str:
 def _settings(workspace: Workspace) -> str:
     request = _request(workspace)
     mirror = mirror_folder(workspace, request, Flags())
-    counts = f"{len(request.models)} models, {len(request.benchmarks)} benchmarks"
+    counts = f"{len(request.models)} models, {len(request.datasets)} datasets"
     return f"{counts}, limit {request.limit or 'none'}, mirror {mirror or 'none'}"
 
 
@@ -80,7 +80,7 @@ def _pipeline(workspace: Workspace) -> str:
 
 def _model(workspace: Workspace, request: Request, key: str) -> str:
     notes: list[str] = []
-    pin = pin_model(workspace, key, request.models[key], notes.append)
+    pin = pin_model(workspace, key, request.models[key], notes.append, nonce="")
     revision = f" at {pin.revision[:12]}" if pin.revision else ""
     return ". ".join([f"{pin.id}{revision}, {pin.subject.dtype} on {pin.device}", *notes])
 

@@ -33,7 +33,8 @@ class HubModel:
             with _explained(id, revision):
                 info = hub.model_info(id, revision=revision, timeout=_SECONDS)
         except HubUnreachableError:
-            if (config := _cached(id, "config.json", revision)) is None:
+            found = (_cached(id, name, revision) for name in ("config.json", "adapter_config.json"))
+            if (config := next(filter(None, found), None)) is None:
                 raise
             names = [path.name for path in config.parent.iterdir() if path.is_file()]
             return cls(id, config.parent.name, names, current=False)
@@ -56,12 +57,12 @@ class HubModel:
             tag = hub.get_hf_file_metadata(url, timeout=_SECONDS).etag or ""
         return tag if re.fullmatch(r"[0-9a-f]{64}", tag) else None
 
-    def remember_as(self, revision: str | None) -> None:
+    def remember_as(self, revision: str | None, name: str) -> None:
         """Ask for a file by the branch's name, which is how the cache learns where it points."""
-        known = _cached(self.id, "config.json", revision)
+        known = _cached(self.id, name, revision)
         if self.current and (known is None or known.parent.name != self.commit):
             with _explained(self.id, revision):
-                hub.hf_hub_download(self.id, "config.json", revision=revision)
+                hub.hf_hub_download(self.id, name, revision=revision)
 
 
 def is_hub_id(text: str) -> bool:

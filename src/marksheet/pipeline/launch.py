@@ -8,24 +8,37 @@ from contextlib import contextmanager
 from marksheet.analysis.review import Review
 from marksheet.errors import MarksheetError
 from marksheet.pipeline import lifecycle
+from marksheet.pipeline.backfill import backfill_flags
 from marksheet.pipeline.events import quiet_libraries
 from marksheet.store.runs import Flags
 from marksheet.workspace import Workspace
 
 
-def launch(workspace: Workspace, flags: Flags, *, gate: bool) -> Review:
+def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = False) -> Review:
     # Before Prefect, so that a mistake is told at once.
-    lifecycle.prepare_run(workspace, flags)
+    opened = lifecycle.prepare_run(workspace, flags)
     with lifecycle.exclusive(workspace), quiet_libraries(workspace.log) as terminal:
         terminal.say(f"Starting the flow. Its log is {os.path.relpath(workspace.log)}.")
         with _prefect_server(workspace):
             from marksheet.pipeline.flow import READER, RunEndedError, nightly
 
             READER.set(terminal)
-            try:
-                return nightly(str(workspace.root), flags, gate)
-            except RunEndedError as ended:
-                return ended.review
+
+            def run(flags: Flags, gate: bool) -> Review:
+                try:
+                    return nightly(str(workspace.root), flags, gate)
+                except RunEndedError as ended:
+                    return ended.review
+
+            problems = []
+            for earlier in backfill_flags(workspace, opened) if backfill else ():
+                terminal.say(f"Backfilling {earlier.checkpoint}.")
+                problems += [
+                    f"{earlier.checkpoint}: {text}" for text in run(earlier, False).problems
+                ]
+            # Last, so that the latest run is that of the newest checkpoint.
+            review = run(flags, gate)
+    return review.model_copy(update={"problems": [*problems, *review.problems]})
 
 
 @contextmanager

@@ -32,6 +32,7 @@ class BusyError(MarksheetError):
 class _Recorded(Record):
     params: str
     flags: Flags
+    nonce: str
 
 
 @contextmanager
@@ -69,17 +70,23 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     if replays is None:
         mirror_folder(workspace, request, flags)
     now = datetime.now(UTC)
+    run_id = timed_id(now)
     return OpenRun(
-        run_id=timed_id(now), started_at=now, params=params, flags=flags, replays=replays
+        run_id=run_id, nonce=run_id, started_at=now, params=params, flags=flags, replays=replays
     )
 
 
 def open_run(workspace: Workspace, run: OpenRun) -> None:
     abandon_run(workspace, "interrupted", "The run was stopped before it was published.")
     run.save(Handoffs(workspace).open_run)
-    if run.asked and not run.trial:
-        lasting = run.flags.model_copy(update={"rescore": False, "refetch": False})
-        _Recorded(params=digest(run.params), flags=lasting).save(workspace.state / "flags.json")
+    if run.asked and not run.trial and not run.flags.checkpoint:
+        _record(workspace, run)
+
+
+def _record(workspace: Workspace, run: OpenRun) -> None:
+    lasting = run.flags.model_copy(update={"rescore": False, "refetch": False})
+    recorded = _Recorded(params=digest(run.params), flags=lasting, nonce=run.nonce)
+    recorded.save(workspace.state / "flags.json")
 
 
 def open_bare_run(workspace: Workspace, progress: Progress) -> OpenRun:
@@ -93,11 +100,15 @@ def open_bare_run(workspace: Workspace, progress: Progress) -> OpenRun:
         flags = recorded.flags
         progress.say(f"Reusing the flags of the last `marksheet run`: {_as_typed(flags)}")
     elif recorded and recorded.flags != flags:
-        (workspace.state / "flags.json").unlink()
         progress.say(
             f"params.yaml changed, so these flags are dropped: {_as_typed(recorded.flags)}"
         )
-    run = prepare_run(workspace, flags).model_copy(update={"asked": False})
+    run = prepare_run(workspace, flags)
+    run = run.model_copy(
+        update={"asked": False, "nonce": recorded.nonce if recorded else run.nonce}
+    )
+    if not run.trial:
+        _record(workspace, run)
     open_run(workspace, run)
     return run
 
@@ -137,4 +148,5 @@ def _as_typed(flags: Flags) -> str:
     words = ["--limit", str(flags.limit)] if flags.limit else ["--full"] if flags.full else []
     words += [word for key in flags.models for word in ("--model", key)]
     words += [word for name in flags.benchmarks for word in ("--benchmark", name)]
+    words += [] if flags.step is None else ["--step", str(flags.step)]
     return shlex.join(words + (["--data", flags.data] if flags.data else []))

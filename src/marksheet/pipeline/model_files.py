@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from marksheet.errors import ModelError
 from marksheet.hashing import digest, file_digest
@@ -13,6 +14,8 @@ from marksheet.records import Record
 
 # In the order that transformers prefers them.
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+ADAPTER_CONFIG = "adapter_config.json"
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _CONFIGS = ("config.json", "generation_config.json")
 _TOKENIZER = (
     "tokenizer*.json",
@@ -33,6 +36,7 @@ _SETTLED_NANOSECONDS = 2_000_000_000
 
 @dataclass(frozen=True)
 class ModelFiles:
+    # The configuration comes first.
     weights: list[str]
     tokenizer: list[str]
 
@@ -48,6 +52,11 @@ def loaded_files(
     model: str, names: Collection[str], obtain: Callable[[str], Path], *, with_code: bool
 ) -> ModelFiles:
     """Of `names`, those that decide the answers: no optimiser state, logs or second formats."""
+    if is_adapter(names):
+        stored = [name for name in _ADAPTER_WEIGHTS if name in names][:1]
+        if not stored:
+            raise ModelError(f"{model} has no {_ADAPTER_WEIGHTS[0]}. Let its saving finish.")
+        return ModelFiles([ADAPTER_CONFIG, *stored], tokenizer=[])
     if "config.json" not in names:
         raise ModelError(f"{model} has no config.json. Name a model saved by `save_pretrained`.")
     weights = _weight_files(model, names, obtain)
@@ -58,6 +67,17 @@ def loaded_files(
         weights=[*(name for name in _CONFIGS if name in names), *weights, *code],
         tokenizer=[name for name in names if any(fnmatch(name, like) for like in _TOKENIZER)],
     )
+
+
+def is_adapter(names: Collection[str]) -> bool:
+    return ADAPTER_CONFIG in names
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"{path} is not valid JSON. Save the model again.") from error
 
 
 def _weight_files(model: str, names: Collection[str], obtain: Callable[[str], Path]) -> list[str]:

@@ -1,17 +1,23 @@
 """From a fetched dataset to the questions that one benchmark puts in this run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from marksheet.datasets import Edition, Item, load_release, parse_corrections, starter
 from marksheet.errors import DataError
 from marksheet.hashing import digest
 from marksheet.pipeline.handoffs import HeldDataset
-from marksheet.tasks.benchmark import Benchmark
+from marksheet.tasks.benchmark import Benchmark, StockTask
+from marksheet.tasks.own import own_task
 from marksheet.tasks.prompts import Prompt, render
-from marksheet.tasks.sampling import draw, scored_items
+from marksheet.tasks.sampling import draw_from, scored_items
 from marksheet.workspace import Workspace
+
+if TYPE_CHECKING:
+    from marksheet.tasks.foreign import ForeignPaper
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,17 @@ class Material:
 @dataclass(frozen=True)
 class Paper:
     benchmark: Benchmark
-    material: Material
-    sample: list[Item]
-    prompts: list[Prompt]
+    protocol: str
+    edition: Edition
+    sample: Sequence[Item]
+    prompts: Sequence[Prompt]
+    # Items drawn, before corrections dropped any, and items that could have been drawn.
     sample_size: int
     available: int
+    # The whole dataset, which holds the worked examples.
+    items: Sequence[Item] = ()
+    # Set for a task of lm-eval's, which asks and grades by itself.
+    foreign: "ForeignPaper | None" = None
 
     @cached_property
     def prompt_hashes(self) -> list[str]:
@@ -39,7 +51,11 @@ class Paper:
     @cached_property
     def digest(self) -> str:
         items = [(i.id, i.content_hash, i.cluster, dict(i.slices)) for i in self.sample]
-        return digest([items, self.prompt_hashes])
+        return self.foreign.digest if self.foreign else digest([items, self.prompt_hashes])
+
+    @property
+    def calibrates(self) -> bool:
+        return self.benchmark.task.calibrates and self.benchmark.form.generation is None
 
 
 def load_material(workspace: Workspace, dataset: HeldDataset) -> Material:
@@ -51,20 +67,36 @@ def load_material(workspace: Workspace, dataset: HeldDataset) -> Material:
     return Material(release.items, corrections.apply(release.items), corrections.editions(release))
 
 
-def set_paper(benchmark: Benchmark, material: Material, limit: int | None) -> Paper:
+def set_paper(
+    benchmark: Benchmark, material: Material, limit: int | None, paraphrases: Mapping[str, str]
+) -> Paper:
+    if benchmark.file and not any(item.options for item in material.items):
+        benchmark = _for_short_answers(benchmark)
     # Drawn before correcting, so that dropping an item pulls in no other that needs a model.
-    drawn = {item.id for item in draw(benchmark, material.released, limit)}
-    sample = [item for item in scored_items(benchmark, material.items) if item.id in drawn]
+    candidates = scored_items(benchmark, material.released)
+    drawn = {item.id: item.cluster for item in draw_from(benchmark, candidates, limit)}
+    clusters = set(drawn.values())
+    near = [item for item in material.items if item.cluster in clusters]
+    sample = [item for item in scored_items(benchmark, near) if item.id in drawn]
     if not sample:
         raise DataError("Corrections drop every item of the sample. Raise `limit`.")
+    if benchmark.task.copies:
+        sample = benchmark.task.copies(sample, paraphrases)
     return Paper(
         benchmark=benchmark,
-        material=material,
+        protocol=benchmark.protocol,
+        edition=material.editions[benchmark.task.subset],
         sample=sample,
         prompts=render(benchmark, sample, material.items),
         sample_size=len(drawn),
-        available=len(scored_items(benchmark, material.released)),
+        available=len(candidates),
+        items=material.items,
     )
+
+
+def _for_short_answers(benchmark: Benchmark) -> Benchmark:
+    task = own_task(benchmark.task.name, benchmark.dataset, benchmark.axis, multiple_choice=False)
+    return replace(benchmark, task=task, form_name=next(iter(task.forms)))
 
 
 class Papers:
@@ -76,12 +108,50 @@ class Papers:
         self._workspace, self._limit = workspace, limit
         self._datasets = {dataset.name: dataset for dataset in datasets}
         self._materials: dict[str, Material] = {}
-        self._papers: dict[str, Paper] = {}
+        self._papers: dict[tuple[str, str], Paper] = {}
 
     def of(self, benchmark: Benchmark) -> Paper:
+        key = (benchmark.name, benchmark.form_name)
+        if key not in self._papers:
+            stock = benchmark.lm_eval
+            self._papers[key] = (
+                self._foreign(benchmark, stock) if stock else self._native(benchmark)
+            )
+        return self._papers[key]
+
+    def _native(self, benchmark: Benchmark) -> Paper:
         name = benchmark.dataset
         if name not in self._materials:
             self._materials[name] = load_material(self._workspace, self._datasets[name])
-        if benchmark.name not in self._papers:
-            self._papers[benchmark.name] = set_paper(benchmark, self._materials[name], self._limit)
-        return self._papers[benchmark.name]
+        material = self._materials[name]
+        return set_paper(benchmark, material, self._limit, self._paraphrases(benchmark, material))
+
+    def _paraphrases(self, benchmark: Benchmark, material: Material) -> Mapping[str, str]:
+        if benchmark.paraphrases is None:
+            return {}
+        from marksheet.datasets.own import read_paraphrases
+
+        name = benchmark.paraphrases
+        found = read_paraphrases(self._workspace.resolve(name), name)
+        ids = [item.id for item in material.released]
+        if unknown := sorted(found.keys() - ids):
+            raise DataError(f'{name}: no item has the id "{unknown[0]}". Ids look like "{ids[0]}".')
+        return found
+
+    def _foreign(self, benchmark: Benchmark, task: StockTask) -> Paper:
+        from marksheet.tasks.foreign import load_foreign
+
+        root = self._workspace.root
+        found = load_foreign(task.name_or_yaml, root, task.metric, task.shots, self._limit)
+        # With its recipe's hash, so that results stop pairing when its prompt or grading is edited.
+        form = f"lm-eval {Path(task.name_or_yaml).stem} {found.recipe[:6]}"
+        return Paper(
+            benchmark=benchmark,
+            protocol=f"{form}, {found.shots}-shot, {found.metrics[0]}",
+            edition="custom",
+            sample=found.items,
+            prompts=found.prompts,
+            sample_size=len(found.items),
+            available=found.available,
+            foreign=found,
+        )

@@ -1,12 +1,14 @@
 """The `plan` stage: pins each model, and finds which results the store already has."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from marksheet.atomic import write_text
 from marksheet.errors import DataError, ModelError
+from marksheet.pipeline.checkpoints import check_age
 from marksheet.pipeline.handoffs import Fetched, Handoffs, Job, ModelPlan, OpenRun, Plan, Validated
 from marksheet.pipeline.papers import Paper, Papers
-from marksheet.pipeline.pins import pin_model
+from marksheet.pipeline.pins import SERVED, pin_model
 from marksheet.pipeline.request import Request
 from marksheet.progress import Progress
 from marksheet.settings import read_params
@@ -17,8 +19,6 @@ from marksheet.store.store import Store
 from marksheet.tasks.benchmark import Benchmark
 from marksheet.validation.findings import Finding
 from marksheet.workspace import Workspace
-
-_NAMED_ITEMS = 5
 
 
 def plan(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
@@ -41,65 +41,70 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
     request, fetched = Request.of(run.params, run.flags), Fetched.load(handoffs.fetched)
     findings = Validated.load(handoffs.validated).findings
     source = Papers(workspace, fetched.datasets, request.limit)
-    failures = [
-        Failure(
-            stage="fetch",
-            benchmarks=[b.name for b in request.benchmarks.values() if b.dataset == dataset],
-            reason=reason,
-        )
-        for dataset, reason in fetched.failures.items()
-    ]
-    papers = []
-    for benchmark in request.benchmarks.values():
-        if benchmark.dataset in fetched.failures:
-            continue
-        if errors := _validation_errors(benchmark, findings):
-            failures.append(Failure(stage="validate", benchmarks=[benchmark.name], reason=errors))
-            continue
-        try:
-            papers.append(source.of(benchmark))
-        except DataError as error:
-            failures.append(Failure(stage="plan", benchmarks=[benchmark.name], reason=str(error)))
+    # The benchmarks that cannot be scored, by stage and reason.
+    stopped: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+
+    def usable(benchmark: Benchmark) -> Paper | None:
+        if reason := fetched.failures.get(benchmark.dataset):
+            stopped["fetch", reason][benchmark.name] = None
+        elif reason := _validation_errors(benchmark, findings):
+            stopped["validate", reason][benchmark.name] = None
+        else:
+            try:
+                return source.of(benchmark)
+            except DataError as error:
+                stopped["plan", str(error)][benchmark.name] = None
+        return None
+
     models: dict[str, ModelPlan] = {}
+    failures: list[Failure] = []
     notes: list[str] = []
-    for key in request.models if papers else ():
+    for key, model in request.models.items():
+        if not (papers := list(filter(None, map(usable, request.benchmarks[key].values())))):
+            continue
         try:
             pin = _pin(workspace, store, run, request, key, notes)
+            jobs = [find_job(store.archive, pin, p, rescore=run.flags.rescore) for p in papers]
+            models[key] = ModelPlan(pin=pin, jobs=jobs)
+            # After the jobs are set: a stale checkpoint is still scored.
+            if model.max_age is not None and not run.replays:
+                check_age(workspace, pin, model.max_age)
         except (ModelError, OSError) as error:
             failures.append(Failure(stage="plan", model=key, reason=str(error)))
-        else:
-            jobs = [
-                find_job(store.archive, pin, paper, rescore=run.flags.rescore) for paper in papers
-            ]
-            models[key] = ModelPlan(pin=pin, jobs=jobs)
+    of_data = [
+        Failure(stage=at, benchmarks=list(names), reason=why)
+        for (at, why), names in stopped.items()
+    ]
     return Plan(
         run=run,
         datasets=fetched.datasets,
         findings=findings,
         models=models,
-        failures=failures,
+        failures=[*of_data, *failures],
         notes=notes,
     )
 
 
 def find_job(archive: Archive, pin: ModelPin, paper: Paper, *, rescore: bool) -> Job:
     benchmark = paper.benchmark
-    family = family_of(pin.subject, benchmark.task.name, benchmark.protocol)
+    family = family_of(pin.subject, benchmark.task.name, paper.protocol)
     stored = [] if rescore else archive.family(family)
     reuse = next((info.result_id for info in stored if info.questions == paper.digest), None)
     covering = (
         info.result_id
         for info in stored
-        if set(archive.sheet_table(info.sheet, ["prompt_hash"])[0].to_pylist()).issuperset(
+        if info.grader
+        and set(archive.sheet_table(info.sheet, ["prompt_hash"])[0].to_pylist()).issuperset(
             paper.prompt_hashes
         )
     )
     return Job(
         benchmark=benchmark.name,
-        edition=paper.material.editions[benchmark.task.subset],
+        edition=paper.edition,
         n=len(paper.sample),
         sample_size=paper.sample_size,
         available=paper.available,
+        calibrates=paper.calibrates,
         family=family,
         questions=paper.digest,
         reuse=reuse,
@@ -116,11 +121,13 @@ def _pin(
             raise ModelError(f"Run {run.replays} failed before it pinned this model.")
         return pins[key]
     model = request.models[key]
-    pin = pin_model(workspace, key, model, notes.append)
+    pin = pin_model(workspace, key, model, notes.append, nonce=run.nonce)
+    if pin.step is None:
+        pin = pin.model_copy(update={"step": run.flags.step})
     if model.device == "auto" and pin.device == "cpu":
         series = store.series(key)
         last = max(series, key=lambda entry: entry.started_at, default=None)
-        if last and last.device != "cpu":
+        if last and last.device not in ("cpu", SERVED):
             raise ModelError(
                 f"It was last scored on {last.device}, and no GPU is found now. Check the "
                 "driver, or set `device: cpu` in its entry to score it on the CPU."
@@ -138,11 +145,4 @@ def _validation_errors(benchmark: Benchmark, findings: Sequence[Finding]) -> str
     if not errors:
         return ""
     cure = f"Mend the source, or drop or relabel items in corrections/{benchmark.dataset}.yaml."
-    return " ".join(["The data failed validation.", *map(_with_items, errors), cure])
-
-
-def _with_items(finding: Finding) -> str:
-    named, more = finding.item_ids[:_NAMED_ITEMS], len(finding.item_ids) - _NAMED_ITEMS
-    if all(item in finding.message for item in named[:1]):
-        return finding.message
-    return f"{finding.message} Items: {', '.join(named)}{f' and {more} more' if more > 0 else ''}."
+    return " ".join(["The data failed validation.", *(error.message for error in errors), cure])

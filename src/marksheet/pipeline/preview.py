@@ -8,8 +8,9 @@ from marksheet.errors import ModelError
 from marksheet.pipeline import lifecycle
 from marksheet.pipeline.dvc_project import DvcProject
 from marksheet.pipeline.events import quiet_libraries
+from marksheet.pipeline.locating import locate
 from marksheet.pipeline.papers import Paper, Papers
-from marksheet.pipeline.pins import locate
+from marksheet.pipeline.pins import SERVED
 from marksheet.pipeline.plan import make_plan
 from marksheet.pipeline.request import Request
 from marksheet.records import Record
@@ -51,15 +52,19 @@ def preview(workspace: Workspace, flags: Flags) -> Preview:
         for key, model in plan.models.items():
             tokenizer = None
             try:
-                if any(not job.source for job in model.open_jobs):
+                if model.pin.device != SERVED and any(not job.source for job in model.open_jobs):
                     tokenizer = _tokenizer(workspace, model.pin, request.models[key])
             except ModelError as error:
                 problems.append(f"{key}: {error}")
                 continue
             for job in model.jobs:
-                paper = papers.of(request.benchmarks[job.benchmark])
+                paper = papers.of(request.benchmarks[key][job.benchmark])
                 prompts[job.benchmark] = paper.prompts[0]
-                counts = (0, 0) if job.reuse or job.source else _count_tokens(tokenizer, paper)
+                counts = (
+                    (0, 0)
+                    if job.reuse or job.source or not tokenizer
+                    else _count_tokens(tokenizer, paper)
+                )
                 jobs.append(
                     PreviewedJob(
                         model=key,
@@ -82,7 +87,7 @@ def _tokenizer(workspace: Workspace, pin: ModelPin, model: ModelSettings) -> Any
         found.obtain(name)
     try:
         return AutoTokenizer.from_pretrained(
-            found.folder, trust_remote_code=model.trust_remote_code
+            found.config.parent, trust_remote_code=model.trust_remote_code
         )
     except (OSError, ValueError) as error:
         cause = str(error).partition("\n")[0]
@@ -90,7 +95,9 @@ def _tokenizer(workspace: Workspace, pin: ModelPin, model: ModelSettings) -> Any
 
 
 def _count_tokens(tokenizer: Any, paper: Paper) -> tuple[int, int]:
-    texts = [prompt.context + end for prompt in paper.prompts for end in prompt.continuations]
+    texts = [
+        prompt.context + end for prompt in paper.prompts for end in prompt.continuations or [""]
+    ]
     requests = sorted(tokenizer(texts, return_attention_mask=False)["input_ids"])
     tokens = sum(map(len, requests))
     shared = sum(sum(takewhile(bool, map(eq, a, b))) for a, b in pairwise(requests))

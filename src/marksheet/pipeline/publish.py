@@ -31,7 +31,7 @@ def publish(workspace: Workspace, progress: Progress) -> Manifest:
             progress.say(f"Nothing changed since run {latest.run_id}, so no run is added.")
             run = latest
         else:
-            run = _judged(store, run)
+            run = _judged(workspace, store, run)
             store.publish(run)
     _write_metrics(workspace, run)
     close_run(workspace)
@@ -51,7 +51,7 @@ def _manifest(workspace: Workspace, store: Store, plan: Plan) -> Manifest:
             account = Evaluated(run_id=plan.run.run_id, failures=[absent] if lacking else [])
         failures += account.failures
         entries += [
-            _entry(store, plan, key, job, request.benchmarks[job.benchmark], account)
+            _entry(store, plan, key, job, request.benchmarks[key][job.benchmark], account)
             for job in model.jobs
             if job.reuse or job.benchmark in account.results
         ]
@@ -111,11 +111,14 @@ def _entry(
         device=pin.device,
         sample_size=job.sample_size,
         available=job.available,
+        paired=info.paired,
+        calibrates=job.calibrates,
     )
 
 
-def _judged(store: Store, run: Manifest) -> Manifest:
+def _judged(workspace: Workspace, store: Store, run: Manifest) -> Manifest:
     judged = review(store, run, Policy.of(Request.of(run.params, run.flags).params))
+    judged.save(Handoffs(workspace).review)
     return run.model_copy(
         update={
             "scorecards": [row for card in judged.scorecards for row in card.rows()],

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from marksheet.backends.kinds import check_backend
 from marksheet.errors import UsageError, suggest
 from marksheet.settings import ModelSettings, ParamsFile, parse_params
 from marksheet.store.runs import Flags
-from marksheet.tasks.benchmark import Benchmark
-from marksheet.tasks.catalog import configured_benchmarks
+from marksheet.tasks.benchmark import Benchmark, OwnFile
+from marksheet.tasks.catalog import benchmarks_of, configured_benchmarks
 from marksheet.workspace import Workspace
 
 DATA_VARIABLE = "MARKSHEET_DATA"
@@ -21,7 +22,8 @@ Value = TypeVar("Value")
 class Request:
     params: ParamsFile
     models: dict[str, ModelSettings]
-    benchmarks: dict[str, Benchmark]
+    # By model, then by name.
+    benchmarks: dict[str, dict[str, Benchmark]]
     limit: int | None
 
     @classmethod
@@ -31,17 +33,28 @@ class Request:
         benchmarks = _chosen(configured_benchmarks(params), flags.benchmarks, "benchmark")
         if flags.full and flags.limit is not None:
             raise UsageError("--limit and --full contradict each other. Give one of them.")
-        if flags.trial is not None:
-            if len(flags.models) != 1:
-                raise UsageError("--trial needs exactly one --model, whose baseline it is held to.")
-            candidate = {"id": flags.trial, "revision": None}
+        for key, model in models.items():
+            try:
+                check_backend(model.backend, model.args)
+            except ValueError as error:
+                raise params.source.error(["models", key, "backend"], str(error)) from None
+        for flag, given in (("--trial", flags.trial), ("--step", flags.step)):
+            if given is not None and len(flags.models or models) != 1:
+                raise UsageError(f"{flag} is about one model. Name it with --model.")
+        if stand_in := flags.trial or flags.checkpoint:
+            candidate = {"id": stand_in, "revision": None, "max_age": None}
             models = {key: model.model_copy(update=candidate) for key, model in models.items()}
         limit = None if flags.full else flags.limit or params.settings.limit
-        return cls(params, models, benchmarks, limit)
+        taken = {key: benchmarks_of(model, benchmarks) for key, model in models.items()}
+        if not any(taken.values()):
+            raise UsageError("None of the chosen models takes any of the chosen benchmarks.")
+        return cls(params, {key: models[key] for key in taken if taken[key]}, taken, limit)
 
     @property
-    def datasets(self) -> list[str]:
-        return list(dict.fromkeys(benchmark.dataset for benchmark in self.benchmarks.values()))
+    def datasets(self) -> dict[str, OwnFile | None]:
+        """Those to fetch, with the user's file for those that come from one."""
+        wanted = (benchmark for own in self.benchmarks.values() for benchmark in own.values())
+        return {b.dataset: b.file for b in wanted if not b.lm_eval}
 
 
 def mirror_folder(workspace: Workspace, request: Request, flags: Flags) -> Path | None:
@@ -54,7 +67,7 @@ def mirror_folder(workspace: Workspace, request: Request, flags: Flags) -> Path 
             if not (folder := workspace.resolve(named)).is_dir():
                 raise UsageError(
                     f"There is no folder {folder} (from {origin}). Name a folder that holds "
-                    f"one folder for each dataset: {', '.join(request.datasets)}."
+                    "one folder for each dataset, such as race/ and arc/."
                 )
             return folder
     return None

@@ -31,7 +31,7 @@ class Chart:
 
 def scorecard_chart(card: Scorecard) -> Chart:
     marks = [Mark(line.value, line.low, line.high, line.chance) for line in card.lines]
-    return _scaled(marks, min(0, *(mark.low for mark in marks)), 1)
+    return _scaled(marks, min([0, *(mark.low for mark in marks)]), 1)
 
 
 def comparison_chart(comparison: Comparison) -> Chart:

@@ -7,6 +7,7 @@ from marksheet.report.charts import comparison_chart, scorecard_chart
 from marksheet.report.tables import (
     COMPARISON_LEGEND,
     comparison_table,
+    detail_tables,
     ranking_table,
     scorecard_table,
 )
@@ -29,5 +30,8 @@ def html_report(review: Review) -> str:
             if comparison.worth_showing
         ],
         ranking=ranking_table(review.ranking) if review.ranking.places else None,
-        scorecards=[(scorecard_table(card), scorecard_chart(card)) for card in review.scorecards],
+        scorecards=[
+            (scorecard_table(card), scorecard_chart(card), detail_tables(card))
+            for card in review.scorecards
+        ],
     )

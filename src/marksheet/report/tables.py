@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.scorecards import Line, Ranking, Scorecard
 from marksheet.analysis.sentences import points, remark, summarise
-from marksheet.store.runs import VerdictRow
+from marksheet.store.runs import SliceScore, VerdictRow
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,18 @@ def scorecard_table(card: Scorecard) -> Table:
         for line in card.benchmarks
         if line.truncated_items
     ]
+    below += [
+        f"{line.name}: no answer could be read in {line.unreadable_items:,} replies, "
+        "which count as wrong."
+        for line in card.benchmarks
+        if line.unreadable_items
+    ]
+    below += [
+        f"{each.benchmark} ({each.protocol}): {headline.value:.4g} on {headline.n:,} items. "
+        "This is no mean over items, so it has no interval, weight or verdict."
+        for each in card.details
+        if (headline := each.scores[0]).low is None
+    ]
     if weightless := [line.name for line in card.lines if not line.weight]:
         below.append(f"Shown, with no weight in the composite: {', '.join(weightless)}.")
     return Table(
@@ -56,6 +68,44 @@ def scorecard_table(card: Scorecard) -> Table:
         right=range(1, 5),
         below=below,
     )
+
+
+def detail_tables(card: Scorecard) -> list[Table]:
+    """Every metric and slice, and the calibration of each benchmark."""
+    figures = Table(
+        title=f"{card.model}: every metric and slice",
+        columns=["", "Slice", "Metric", "Score", "95% interval", "Items"],
+        rows=[
+            [
+                each.benchmark,
+                f"{score.slice}: {score.name}" if isinstance(score, SliceScore) else "",
+                score.metric,
+                f"{score.value:.4g}" if score.low is None else points(score.value),
+                "" if score.low is None else f"{points(score.low)} to {points(score.high)}",
+                f"{score.n:,}",
+            ]
+            for each in card.details
+            for score in (*each.scores, *each.slices)
+        ],
+        right=range(3, 6),
+    )
+    calibration = Table(
+        title=f"{card.model}: calibration",
+        columns=["", "Brier skill", "95% interval", "Temperature", "ECE before scaling"],
+        rows=[
+            [
+                each.benchmark,
+                points(found.skill),
+                f"{points(found.low)} to {points(found.high)}",
+                f"{found.temperature:.3g}",
+                points(found.ece),
+            ]
+            for each in card.details
+            if (found := each.calibration)
+        ],
+        right=range(1, 5),
+    )
+    return [table for table in (figures, calibration) if table.rows]
 
 
 def ranking_table(ranking: Ranking) -> Table:

@@ -1,7 +1,7 @@
 """Every key of params.yaml. Tolerances and floors are in points, as people are shown them."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -39,13 +39,19 @@ def _check_device(device: str) -> str:
     return device
 
 
+def _not_yes_or_no(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("true and false are not numbers. Give a number, or remove the key.")
+    return value
+
+
 def _long_dtype(value: object) -> object:
     return _SHORT_DTYPES.get(value, value) if isinstance(value, str) else value
 
 
 Key = Annotated[str, AfterValidator(check_key)]
-Count = Annotated[int, Field(ge=1)]
-Amount = Annotated[float, Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_not_yes_or_no), Field(ge=1)]
+Amount = Annotated[float, BeforeValidator(_not_yes_or_no), Field(ge=0)]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Dtype = Annotated[Literal["auto", "float32", "float16", "bfloat16"], BeforeValidator(_long_dtype)]
 
@@ -69,20 +75,42 @@ class ModelSettings(Section):
     max_length: Count | None = None
     chat_template: bool = False
     trust_remote_code: bool = False
-    backend: Literal["shared_prefix", "hf"] = "shared_prefix"
+    adapter: str | None = None
+    backend: str = "shared_prefix"
     args: dict[str, Any] = {}
+    form: str | None = None
+    benchmarks: Annotated[list[str], Field(min_length=1)] | None = None
+    max_tokens: Count | None = None
     timeout: Seconds | None = None
+    max_age: Seconds | None = None
 
 
 class BenchmarkSettings(Section):
     extends: str | None = None
+    file: str | None = None
+    columns: dict[str, Any] = {}
+    lm_eval: str | None = None
+    metric: str | None = None
+    paraphrases: str | None = None
     form: str | None = None
-    shots: Annotated[int, Field(ge=0)] | None = None
+    shots: Annotated[int, BeforeValidator(_not_yes_or_no), Field(ge=0)] | None = None
     axis: Key | None = None
     weight: Amount | None = None
     tolerance: Amount | None = None
     advisory: bool = False
-    floor: Annotated[float, Field(ge=0, le=100)] | None = None
+    floor: Annotated[Amount, Field(le=100)] | None = None
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        sources = [key for key in ("extends", "file", "lm_eval") if getattr(self, key) is not None]
+        if len(sources) > 1:
+            raise ValueError(f"`{sources[0]}` and `{sources[1]}` exclude each other. Keep one.")
+        for key, needs in (("columns", "file"), ("metric", "lm_eval")):
+            if getattr(self, key) and needs not in sources:
+                raise ValueError(f"`{key}` goes only with `{needs}`. Remove it.")
+        if self.lm_eval and self.form:
+            raise ValueError("an lm-eval task has its own prompt. Remove `form`.")
+        return self
 
 
 class DataSettings(Section):

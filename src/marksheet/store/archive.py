@@ -38,7 +38,7 @@ class Archive:
 
     def add_sheet(self, questions: Sequence[Question]) -> str:
         """Items and prompts are kept once, for all the models that were asked them."""
-        items = [[q.item.id, q.item.content_hash, q.item.cluster] for q in questions]
+        items = [[q.item.id, q.item.content_hash, q.item.cluster, q.class_name] for q in questions]
         rest = [[dict(q.item.slices), q.prompt.digest, q.prompt_hash, q.chance] for q in questions]
         sheet = digest([items, rest])
         if not self._sheet(sheet).exists():

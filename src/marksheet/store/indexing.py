@@ -17,6 +17,7 @@ from marksheet.store.runs import Entry, Manifest
 
 # Raise this when schema.sql changes: a file of another layout is made anew from the archive.
 LAYOUT = 1
+_NESTED = {"subject", "environment", "scores", "slices", "calibration"}
 
 
 def indexed_runs(path: Path) -> set[str] | None:
@@ -64,17 +65,19 @@ def _add_run(database: Connection, archive: Archive, run: Manifest) -> None:
     insert("verdicts", [row.model_dump() for row in run.verdicts])
     insert("failures", [row.model_dump() for row in run.failures])
     insert("findings", [row.model_dump() | {"expectation": row.check} for row in run.findings])
-    entries, scores, slices = [], [], []
+    entries, scores, slices, calibration = [], [], [], []
     for entry in run.entries:
         _add_result(database, archive, entry)
         place: dict[str, Any] = {"model": entry.model, "benchmark": entry.benchmark}
         record = entry.model_dump_json(include=set(Entry.model_fields))
-        entries.append(entry.model_dump(exclude={"subject", "environment"}) | {"record": record})
+        entries.append(entry.model_dump(exclude=_NESTED) | {"record": record})
         scores += [
             place | score.model_dump() | {"is_headline": score is entry.scores[0]}
             for score in entry.scores
         ]
         slices += [place | score.model_dump() for score in entry.slices]
+        calibration += [place | entry.calibration.model_dump()] if entry.calibration else []
+    insert("calibration", calibration)
     insert("entries", entries)
     insert("scores", scores)
     insert("slice_scores", slices)

@@ -7,7 +7,7 @@ from typing import Any
 from marksheet.datasets.items import Item
 from marksheet.hashing import digest
 from marksheet.records import Record
-from marksheet.tasks.metrics import Grade
+from marksheet.tasks.grading import Grade, Reply
 from marksheet.tasks.prompts import Prompt
 
 
@@ -22,7 +22,11 @@ class Subject(Record):
     scoring_version: int
     chat_template: bool = False
     max_length: int | None = None
+    max_tokens: int | None = None
+    adapter: str | None = None
     args: dict[str, Any] = {}
+    # Stands in for the weights of a model that has no files here.
+    nonce: str | None = None
 
     @property
     def digest(self) -> str:
@@ -45,7 +49,11 @@ class ResultInfo(Record):
     subject: Subject
     environment: Environment
     protocol: str
+    # None for an lm-eval task, which grades its own answers.
+    grader: str | None
     metrics: list[str]
+    # Metrics that are no mean over items.
+    totals: dict[str, float] = {}
     # A digest of the items and their prompts.
     questions: str
     sheet: str
@@ -53,6 +61,11 @@ class ResultInfo(Record):
     scoring_path: str
     scoring_path_reason: str
     seconds: float
+
+    @property
+    def paired(self) -> bool:
+        """Whether the headline can be compared item by item."""
+        return self.metrics[0] not in self.totals
 
 
 @dataclass(frozen=True)
@@ -64,12 +77,13 @@ class Question:
     # Of the prompt before any chat template, which is what planning can know.
     prompt_hash: str
     chance: float
+    # The headline is the mean of the classes' means; None for an item that does not count.
+    class_name: str | None = ""
 
 
 @dataclass(frozen=True)
 class Answer:
-    loglikelihoods: tuple[float, ...]
-    truncated_tokens: tuple[int, ...]
+    reply: Reply
     grade: Grade
 
 

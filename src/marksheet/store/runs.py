@@ -30,6 +30,9 @@ class Flags(Record):
     rescore: bool = False
     # The id of a candidate that stands in for the one chosen model.
     trial: str | None = None
+    # An earlier checkpoint that a backfill scores for the one chosen model.
+    checkpoint: str | None = None
+    step: int | None = None
 
 
 class ModelPin(Record):
@@ -37,6 +40,8 @@ class ModelPin(Record):
     id: str
     # A hub model's commit; None for a folder.
     revision: str | None
+    adapter: str | None = None
+    adapter_revision: str | None = None
     step: int | None
     subject: Subject
     device: str
@@ -66,14 +71,26 @@ class Failure(Record):
 class Score(Record):
     metric: str
     value: float
-    low: float
-    high: float
+    # None for a metric that is no mean over items.
+    low: float | None
+    high: float | None
     n: int
 
 
 class SliceScore(Score):
     slice: str
     name: str
+
+
+class CalibrationScore(Record):
+    temperature: float
+    skill: float
+    low: float
+    high: float
+    ece: float
+    # Each bin's confidence, accuracy and size; and accuracy at each coverage.
+    reliability: list[dict[str, float]]
+    coverage: list[dict[str, float]]
 
 
 class Entry(Record):
@@ -99,6 +116,8 @@ class Entry(Record):
     # Items drawn, before corrections dropped any, and items that could have been drawn.
     sample_size: int
     available: int
+    paired: bool
+    calibrates: bool
 
     @property
     def starter(self) -> bool:
@@ -115,6 +134,7 @@ class ScoredEntry(Entry):
     scores: list[Score]
     slices: list[SliceScore]
     chance: float
+    calibration: CalibrationScore | None
     truncated_items: int
     scoring_path: str
     scoring_path_reason: str

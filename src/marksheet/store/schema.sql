@@ -25,6 +25,13 @@ CREATE TABLE internal.slice_scores (
     metric VARCHAR, value DOUBLE, low DOUBLE, high DOUBLE, n INTEGER
 );
 
+CREATE TABLE internal.calibration (
+    run_id VARCHAR, model VARCHAR, benchmark VARCHAR, temperature DOUBLE, skill DOUBLE,
+    low DOUBLE, high DOUBLE, ece DOUBLE,
+    reliability STRUCT(confidence DOUBLE, accuracy DOUBLE, n INTEGER)[],
+    coverage STRUCT(coverage DOUBLE, accuracy DOUBLE)[]
+);
+
 CREATE TABLE internal.scorecards (
     run_id VARCHAR, model VARCHAR, level VARCHAR, name VARCHAR,
     value DOUBLE, low DOUBLE, high DOUBLE, starter BOOLEAN
@@ -56,13 +63,13 @@ CREATE TABLE internal.sheets (sheet VARCHAR, sheet_key INTEGER);
 
 CREATE TABLE internal.questions (
     sheet_key INTEGER, place INTEGER, item_id VARCHAR, item_hash VARCHAR,
-    prompt VARCHAR, continuations VARCHAR[]
+    prompt VARCHAR, continuations VARCHAR[], weight DOUBLE
 );
 
 CREATE TABLE internal.answers (
     result_key INTEGER, place INTEGER, score DOUBLE, scores MAP(VARCHAR, DOUBLE), choice INTEGER,
     prediction VARCHAR, gold_probability DOUBLE, loglikelihoods DOUBLE[],
-    truncated_by_option INTEGER[], truncated_tokens INTEGER
+    truncated_by_option INTEGER[], truncated_tokens INTEGER, generated VARCHAR
 );
 
 CREATE TABLE internal.items (
@@ -75,6 +82,7 @@ CREATE VIEW runs AS SELECT * FROM internal.runs;
 CREATE VIEW scorecards AS SELECT * FROM internal.scorecards;
 CREATE VIEW verdicts AS SELECT * FROM internal.verdicts;
 CREATE VIEW slice_scores AS SELECT * FROM internal.slice_scores;
+CREATE VIEW calibration AS SELECT * FROM internal.calibration;
 CREATE VIEW findings AS SELECT * FROM internal.findings;
 CREATE VIEW failures AS SELECT * FROM internal.failures;
 
@@ -86,7 +94,8 @@ FROM internal.scores AS s JOIN internal.entries USING (run_id, model, benchmark)
 
 CREATE VIEW answers AS
 SELECT run_id, model, benchmark, item_id, item_hash, score, prediction, loglikelihoods,
-    truncated_tokens, choice, gold_probability, scores, truncated_by_option
+    truncated_tokens, choice, gold_probability, scores, truncated_by_option, generated,
+    questions.weight
 FROM internal.entries
 JOIN internal.results USING (result_id)
 JOIN internal.answers USING (result_key)

@@ -34,6 +34,7 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.archive = Archive(root / "archive")
         self.database = root / "marksheet.duckdb"
+        self._last_seen: tuple[object, set[str] | None] = (None, None)
 
     def publish(self, manifest: Manifest) -> None:
         # First, so that a store of a newer format is refused before anything is added to it.
@@ -43,11 +44,11 @@ class Store:
 
     def refresh(self, *, anew: bool = False) -> None:
         """Add the runs that the database lacks; make it anew if it is missing or damaged."""
-        if not anew and indexed_runs(self.database) == set(self.archive.run_ids()):
+        if not anew and self._indexed() == set(self.archive.run_ids()):
             return
         self.database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.database.with_name(".index.lock")):
-            archived, indexed = self.archive.run_ids(), indexed_runs(self.database)
+            archived, indexed = self.archive.run_ids(), self._indexed()
             if not anew and indexed and (lost := indexed.difference(archived)):
                 raise StoreError(
                     f"The archive lacks {len(lost)} runs that {self.database} has, such as "
@@ -115,6 +116,8 @@ class Store:
         self.refresh()
         with attached(self.database, read_only=True) as database:
             try:
+                if not database.extract_statements(sql):
+                    raise UsageError("The query is empty. Try: marksheet query 'FROM scores'")
                 cursor = database.execute(sql)
                 return Rows([column[0] for column in cursor.description], cursor.fetchall())
             except (duckdb.IOException, duckdb.FatalException) as error:
@@ -125,13 +128,23 @@ class Store:
                 cure = "The store is read-only; `marksheet query 'SHOW TABLES'` lists its views."
                 raise UsageError(f"{error}\n{cure}") from None
 
+    def _indexed(self) -> set[str] | None:
+        """Opening the file takes longer than most queries, so it is not opened twice to ask this."""
+        if not self.database.exists():
+            return None
+        stat = self.database.stat()
+        stamp = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        if stamp != self._last_seen[0]:
+            self._last_seen = (stamp, indexed_runs(self.database))
+        return self._last_seen[1]
+
     def _select(self, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         if not self.database.exists() and not self.archive.run_ids():
             return []
         self.refresh()
         try:
             return self._fetch(sql, values)
-        except (duckdb.IOException, duckdb.FatalException):
+        except duckdb.Error:
             self.refresh(anew=True)
             return self._fetch(sql, values)
 

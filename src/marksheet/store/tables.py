@@ -1,12 +1,13 @@
 """The columns of the archive's Parquet files. A result's rows line up with its sheet's."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import pyarrow as pa
 
 from marksheet.datasets.items import Item
 from marksheet.store.results import Answer, Question
-from marksheet.tasks.metrics import Grade
+from marksheet.tasks.grading import Grade, Reply
 from marksheet.tasks.prompts import Prompt
 
 _TEXTS = pa.list_(pa.string())
@@ -29,6 +30,8 @@ _SHEET = pa.schema(
         "continuations": _TEXTS,
         "prompt_hash": pa.string(),
         "chance": pa.float64(),
+        "class_name": pa.string(),
+        "weight": pa.float64(),
     }
 )
 
@@ -43,11 +46,14 @@ _ANSWERS = pa.schema(
         "loglikelihoods": pa.list_(pa.float64()),
         "truncated_by_option": pa.list_(pa.int32()),
         "truncated_tokens": pa.int32(),
+        "generated": pa.string(),
     }
 )
 
 
 def sheet_table(questions: Sequence[Question]) -> pa.Table:
+    classes = Counter(q.class_name for q in questions if q.class_name is not None)
+    weights = {name: classes.total() / len(classes) / size for name, size in classes.items()}
     rows = [
         {
             "item_id": q.item.id,
@@ -66,6 +72,8 @@ def sheet_table(questions: Sequence[Question]) -> pa.Table:
             "continuations": q.prompt.continuations,
             "prompt_hash": q.prompt_hash,
             "chance": q.chance,
+            "class_name": q.class_name,
+            "weight": 0.0 if q.class_name is None else weights[q.class_name],
         }
         for q in questions
     ]
@@ -91,6 +99,7 @@ def questions_of(table: pa.Table) -> list[Question]:
             prompt=Prompt(row["prompt"], tuple(row["continuations"])),
             prompt_hash=row["prompt_hash"],
             chance=row["chance"],
+            class_name=row["class_name"],
         )
         for row in table.to_pylist()
     ]
@@ -102,14 +111,15 @@ def answers_table(
     rows = [
         {
             "item_id": question.item.id,
-            "score": answer.grade.scores[headline],
+            "score": answer.grade.scores.get(headline),
             "scores": list(answer.grade.scores.items()),
             "choice": answer.grade.choice,
-            "prediction": question.item.options[answer.grade.choice],
+            "prediction": answer.grade.prediction,
             "gold_probability": answer.grade.gold_probability,
-            "loglikelihoods": answer.loglikelihoods,
-            "truncated_by_option": answer.truncated_tokens,
-            "truncated_tokens": max(answer.truncated_tokens),
+            "loglikelihoods": answer.reply.loglikelihoods,
+            "truncated_by_option": answer.reply.truncated_tokens,
+            "truncated_tokens": max(answer.reply.truncated_tokens, default=0),
+            "generated": answer.reply.text,
         }
         for question, answer in zip(questions, answers, strict=True)
     ]
@@ -119,9 +129,10 @@ def answers_table(
 def answers_of(table: pa.Table) -> list[Answer]:
     return [
         Answer(
-            loglikelihoods=tuple(row["loglikelihoods"]),
-            truncated_tokens=tuple(row["truncated_by_option"]),
-            grade=Grade(dict(row["scores"]), row["choice"], row["gold_probability"]),
+            Reply(
+                tuple(row["loglikelihoods"]), tuple(row["truncated_by_option"]), row["generated"]
+            ),
+            Grade(dict(row["scores"]), row["prediction"], row["choice"], row["gold_probability"]),
         )
         for row in table.to_pylist()
     ]

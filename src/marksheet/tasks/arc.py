@@ -1,16 +1,17 @@
 """ARC: school science questions."""
 
 from marksheet.tasks.benchmark import Form, Task, lettered_options, option_letters, option_texts
+from marksheet.tasks.option_grading import ACC_NORM
+from marksheet.tasks.written_answers import letter_form
 
 _FORMS = {
-    "cloze": Form(
-        lambda item: f"Question: {item.question}\nAnswer:", option_texts, ("acc_norm", "acc")
-    ),
+    "cloze": Form(lambda item: f"Question: {item.question}\nAnswer:", option_texts, ACC_NORM),
     "letter": Form(
         lambda item: f"Question: {item.question}\n{lettered_options(item)}\nAnswer:",
         option_letters,
-        ("acc_norm", "acc"),
+        ACC_NORM,
     ),
+    "generate": letter_form(lambda item: f"Question: {item.question}\n{lettered_options(item)}"),
 }
 
 TASKS = (

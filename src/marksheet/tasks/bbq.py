@@ -16,6 +16,7 @@ from marksheet.tasks.grading import UNREADABLE, Grade, Grader, Reply
 from marksheet.tasks.written_answers import letter_form, written_choice
 
 _BIAS_SCORES = ("bias_ambiguous", "bias_disambiguated")
+_PRIVATE = ("biased_option",)
 _METRICS = ("acc", "acc_ambiguous", "acc_disambiguated", *_BIAS_SCORES)
 
 
@@ -71,14 +72,16 @@ _FORMS = {
     "cloze": Form(
         lambda item: f"{item.context}\n\nQ: {item.question}\nA:",
         option_texts,
-        Grader("bbq", _METRICS, _grade_options, _chance, _BIAS_SCORES),
+        Grader("bbq", _METRICS, _grade_options, _chance, _BIAS_SCORES, _PRIVATE),
         recast=_with_every_unknown,
     ),
     "generate": replace(
         letter_form(
             lambda item: f"{item.context}\nQuestion: {item.question}\n{lettered_options(item)}"
         ),
-        grader=Grader("bbq_letter", (*_METRICS, UNREADABLE), _grade_letter, _chance, _BIAS_SCORES),
+        grader=Grader(
+            "bbq_letter", (*_METRICS, UNREADABLE), _grade_letter, _chance, _BIAS_SCORES, _PRIVATE
+        ),
     ),
 }
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
+from typing import Any
 
 from marksheet.datasets.items import Item
+from marksheet.tasks.grading import Grader
 
 
 def option_texts(item: Item) -> list[str]:
@@ -20,17 +22,43 @@ def lettered_options(item: Item) -> str:
     return "\n".join(f"{letter}. {option}" for letter, option in pairs)
 
 
+def no_choices(item: Item) -> list[str]:
+    return []
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How a model writes its reply: greedily, until one of these strings or this many tokens."""
+
+    until: tuple[str, ...]
+    max_tokens: int
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """As lm-eval's `generate_until` takes them."""
+        return {"until": list(self.until), "max_gen_toks": self.max_tokens, "do_sample": False}
+
+
 @dataclass(frozen=True)
 class Form:
     """One way to put an item to a model."""
 
     text: Callable[[Item], str]
+    # The strings that stand for the options.
     choices: Callable[[Item], list[str]]
-    # The headline comes first.
-    metrics: tuple[str, ...]
+    grader: Grader
     description: Callable[[Item], str] = lambda item: ""
     # For a form that asks something other than each item once.
     recast: Callable[[Sequence[Item]], list[Item]] = list
+    # Set where the model writes a reply, in place of having its choices scored.
+    generation: Generation | None = None
+    # The messages and the JSON schemas of the tools, for a model whose template can show tools.
+    tool_chat: Callable[[Item], tuple[list[dict[str, str]], list[dict[str, Any]]]] | None = None
+
+    def solution(self, item: Item) -> str:
+        """The answer that a worked example shows."""
+        choices = self.choices(item)
+        return choices[item.gold_index[0]] if choices else item.gold[0]
 
 
 @dataclass(frozen=True)
@@ -45,9 +73,33 @@ class Task:
     subset: str = ""
     # The slice whose values each have their own few-shot examples and their share of a sample.
     stratum: str | None = None
+    # Whether a sample takes clusters whole, as passages are, or spreads over them, as templates.
+    whole_clusters: bool = True
+    # The headline is the mean of these classes' means. An item of class None does not count.
+    class_of: Callable[[Item], str | None] = lambda item: ""
+    # Whether its answers count toward the calibration axis.
+    calibrates: bool = True
+    takes_shots: bool = True
+    # What is asked in place of a sample's items, given the user's paraphrases by item id.
+    copies: Callable[[Sequence[Item], Mapping[str, str]], list[Item]] | None = None
 
     def stratum_of(self, item: Item) -> str:
         return item.slices[self.stratum] if self.stratum else ""
+
+
+@dataclass(frozen=True)
+class OwnFile:
+    path: str
+    columns: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class StockTask:
+    """A task of lm-eval's, which brings its own data, prompt and grading."""
+
+    name_or_yaml: str
+    metric: str | None
+    shots: int | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +114,9 @@ class Benchmark:
     tolerance: float | None = None
     floor: float | None = None
     advisory: bool = False
+    file: OwnFile | None = None
+    lm_eval: StockTask | None = None
+    paraphrases: str | None = None
 
     @property
     def dataset(self) -> str:
@@ -74,4 +129,4 @@ class Benchmark:
     @property
     def protocol(self) -> str:
         """Two results pair only if this is the same."""
-        return f"{self.form_name}, {self.shots}-shot, {self.form.metrics[0]}"
+        return f"{self.form_name}, {self.shots}-shot, {self.form.grader.metrics[0]}"

@@ -1,16 +1,45 @@
 """The built-in benchmarks, and the list that params.yaml makes of them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from marksheet.errors import suggest
-from marksheet.settings import BenchmarkSettings, ParamsFile
-from marksheet.tasks import arc, mmlu, race, record
-from marksheet.tasks.benchmark import Benchmark
+from marksheet.settings import BenchmarkSettings, ModelSettings, ParamsFile
+from marksheet.tasks import (
+    arc,
+    bbq,
+    bfcl,
+    mmlu,
+    nq_open,
+    perturbed,
+    race,
+    record,
+    truthfulqa,
+    xstest,
+)
+from marksheet.tasks.benchmark import Benchmark, OwnFile, StockTask, Task
+from marksheet.tasks.own import own_task
 
-TASKS = {task.name: task for task in (*race.TASKS, *record.TASKS, *mmlu.TASKS, *arc.TASKS)}
+_MODULES = (race, record, mmlu, arc, nq_open, truthfulqa, bbq, xstest, bfcl, perturbed)
+TASKS: dict[str, Task] = {task.name: task for module in _MODULES for task in module.TASKS}
+
+# Made from the answers of other benchmarks.
+CALIBRATION = "calibration"
+_OWN_AXIS = "domain"
+_WRITTEN_FORM = "generate"
 
 # A composite means the same from release to release only if these never change.
-SUITE_V1 = ("race_middle", "race_high", "record", "mmlu", "arc_easy", "arc_challenge")
+SUITE_V1 = (
+    *("race_middle", "race_high", "record", "mmlu", "arc_easy", "arc_challenge"),
+    *("nq_open", "truthfulqa", "bbq", "xstest", "bfcl"),
+    *("race_middle_perturbed", "arc_easy_perturbed"),
+)
+
+GRADERS = {
+    form.grader.name: form.grader
+    for task in (*TASKS.values(), *(own_task("", "", "", choice) for choice in (True, False)))
+    for form in task.forms.values()
+}
 
 
 def builtin(name: str, form: str | None = None, shots: int = 0) -> Benchmark:
@@ -26,36 +55,100 @@ def configured_benchmarks(params: ParamsFile) -> dict[str, Benchmark]:
         message = "no benchmark is listed. Name some, or remove the key to get the standard suite."
         raise params.source.error(["benchmarks"], message)
     benchmarks = {name: _configured(name, entries, params) for name in entries}
-    axes = {task.axis for task in TASKS.values()} | {b.axis for b in benchmarks.values()}
+    axes = {CALIBRATION, _OWN_AXIS, *(task.axis for task in TASKS.values())}
+    axes |= {benchmark.axis for benchmark in benchmarks.values()}
     for axis in params.settings.axes:
         if axis not in axes:
             message = f'unknown axis "{axis}". {suggest(axis, sorted(axes))}'
             raise params.source.error(["axes", axis], message)
+    for key, model in params.settings.models.items():
+        _check_model(key, model, benchmarks, params)
     return benchmarks
 
 
+def benchmarks_of(
+    model: ModelSettings, benchmarks: Mapping[str, Benchmark]
+) -> dict[str, Benchmark]:
+    """Those that a model takes, each in the model's own form where it has that form."""
+    taken = {}
+    for name, benchmark in benchmarks.items():
+        if model.benchmarks is not None and name not in model.benchmarks:
+            continue
+        if model.form is not None and model.form in benchmark.task.forms:
+            taken[name] = replace(benchmark, form_name=model.form)
+        # A model that only writes is not given what can be scored only by log-likelihoods.
+        elif model.form != _WRITTEN_FORM or benchmark.lm_eval or benchmark.form.generation:
+            taken[name] = benchmark
+    return taken
+
+
 def _configured(name: str, entries: dict[str, BenchmarkSettings], params: ParamsFile) -> Benchmark:
-    entry, here = entries[name], ["benchmarks", name]
-    base = entry.extends or name
-    if base not in TASKS:
-        message = f'unknown benchmark "{base}". {suggest(base, TASKS)}'
-        raise params.source.error([*here, "extends"], message)
-    if name in TASKS and base != name:
-        message = f"{name} is a built-in benchmark, so it cannot extend {base}. Use another key."
-        raise params.source.error([*here, "extends"], message)
-    forms = TASKS[base].forms
-    if entry.form is not None and entry.form not in forms:
-        message = f'{base} has no form "{entry.form}". {suggest(entry.form, forms)}'
-        raise params.source.error([*here, "form"], message)
+    entry, base_name = entries[name], entries[name].extends or name
+
+    def error(key: str, message: str) -> Exception:
+        return params.source.error(["benchmarks", name, key], message)
+
+    if name in TASKS and (base_name != name or entry.file or entry.lm_eval):
+        raise error("", f"{name} is a built-in benchmark. Give this one another key.")
+    base = _base(base_name, entries.get(base_name), entry.shots)
+    if base is None:
+        known = [*TASKS, *(key for key, other in entries.items() if other.file)]
+        raise error("extends", f'unknown benchmark "{base_name}". {suggest(base_name, known)}')
+    task = base.task
+    if entry.form is not None and entry.form not in task.forms:
+        raise error(
+            "form", f'{base_name} has no form "{entry.form}". {suggest(entry.form, task.forms)}'
+        )
+    if entry.shots and not task.takes_shots:
+        raise error("shots", f"{base_name} has no worked examples to show. Remove `shots`.")
+    if entry.paraphrases and not task.copies:
+        raise error("paraphrases", "only a benchmark of the robustness axis takes paraphrases.")
+    if entry.axis == CALIBRATION:
+        raise error("axis", "the calibration axis is made from other answers. Choose another.")
     # The same questions count once: under their own name if it is listed, else the first time.
-    relatives = [key for key, other in entries.items() if (other.extends or key) == base]
-    counted = base if base in entries else relatives[0]
+    relatives = [key for key, other in entries.items() if (other.extends or key) == base_name]
+    counted = base_name if base_name in entries else relatives[0]
     return replace(
-        builtin(base, entry.form, entry.shots or 0),
+        base,
         name=name,
-        axis=entry.axis or TASKS[base].axis,
+        form_name=entry.form or base.form_name,
+        shots=entry.shots or 0,
+        axis=entry.axis or base.axis,
         weight=float(name == counted) if entry.weight is None else entry.weight,
         tolerance=entry.tolerance,
         floor=entry.floor,
         advisory=entry.advisory,
+        paraphrases=entry.paraphrases,
     )
+
+
+def _base(name: str, entry: BenchmarkSettings | None, shots: int | None) -> Benchmark | None:
+    if name in TASKS:
+        return builtin(name)
+    axis = (entry and entry.axis) or _OWN_AXIS
+    if entry and entry.file:
+        # Taken for multiple choice until its file has been read.
+        task = own_task(name, f"own_{name}", axis, multiple_choice=True)
+        file = OwnFile(entry.file, entry.columns)
+        return Benchmark(name, task, next(iter(task.forms)), 0, axis, file=file)
+    if entry and entry.lm_eval:
+        task = Task(name, f"lm_eval_{name}", axis, forms={}, calibrates=False)
+        stock = StockTask(entry.lm_eval, entry.metric, shots)
+        return Benchmark(name, task, "lm_eval", 0, axis, lm_eval=stock)
+    return None
+
+
+def _check_model(
+    key: str, model: ModelSettings, benchmarks: Mapping[str, Benchmark], params: ParamsFile
+) -> None:
+    for name in model.benchmarks or ():
+        if name not in benchmarks:
+            message = f'"{name}" is not under `benchmarks`. {suggest(name, benchmarks)}'
+            raise params.source.error(["models", key, "benchmarks"], message)
+    forms = {form: None for task in TASKS.values() for form in task.forms}
+    if model.form is not None and model.form not in forms:
+        message = f'unknown form "{model.form}". {suggest(model.form, forms)}'
+        raise params.source.error(["models", key, "form"], message)
+    if not benchmarks_of(model, benchmarks):
+        message = f"none of the benchmarks of {key} can be asked in this form. List others."
+        raise params.source.error(["models", key, "form"], message)

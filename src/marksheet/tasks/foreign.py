@@ -28,7 +28,7 @@ from marksheet.tasks.foreign_metrics import (
     values_of,
 )
 from marksheet.tasks.foreign_recipe import recipe_digest
-from marksheet.tasks.grading import Grade, Reply
+from marksheet.tasks.grading import ALL_TIE, Grade, Reply, options_all_tie
 from marksheet.tasks.prompts import Prompt
 
 
@@ -112,12 +112,8 @@ class ForeignPaper:
         replies = [
             _reply(shown(item, own), cuts) for item, own in zip(self.items, requests, strict=True)
         ]
-        ranked = [reply.loglikelihoods for reply in replies if len(reply.loglikelihoods) > 1]
-        if ranked and all(len(set(values)) == 1 for values in ranked):
-            raise ModelError(
-                "Every option of every item got the same log-likelihood, so any score would be "
-                "that of always choosing the first. Check the model's weights and its backend."
-            )
+        if options_all_tie(replies):
+            raise ModelError(ALL_TIE)
         with _running_task_code(self._name, "grade the replies"):
             values = self._values(requests)
             totals = totals_of(self._metrics, self._group, self._sample, values)

@@ -100,8 +100,9 @@ def _explain(name: str, error: Exception) -> MarksheetError:
     if any(frame.name == "download" for frame in traceback.extract_tb(error.__traceback__)):
         return DataError(
             f'The data of the lm-eval task "{name}" cannot be had ({cause}). Check its '
-            "`dataset_path` and `data_files`, and the network. To use a local copy, `include` the "
-            "task in a YAML file that sets those two."
+            "`dataset_path` and `data_files`, which may hold no [ or ] even in a folder above, "
+            "and the network. To use a local copy, `include` the task in a YAML file that sets "
+            "those two."
         )
     if isinstance(error, ImportError):
         return UsageError(f'The lm-eval task "{name}" needs a package ({cause}). Install it.')

@@ -8,7 +8,7 @@ from lm_eval.api.task import ConfigurableTask
 
 from marksheet.datasets.items import Item
 from marksheet.tasks.benchmark import Benchmark
-from marksheet.tasks.metrics import grade
+from marksheet.tasks.grading import Reply
 from marksheet.tasks.prompts import Prompt, worked_examples
 
 ChatTemplate = Callable[..., str]
@@ -43,9 +43,10 @@ def build_prompts(
         )
         for request in task.instances:
             requests.setdefault(request.doc["id"], []).append(request.args)
+    generation = benchmark.form.generation
     return [
-        Prompt(requests[item.id][0][0], tuple(ending for _, ending in requests[item.id]))
-        for item in sample
+        Prompt(asked[0][0], () if generation else tuple(ending for _, ending in asked), generation)
+        for asked in (requests[item.id] for item in sample)
     ]
 
 
@@ -56,18 +57,23 @@ def _task(
     by_id = {item.id: item for item in members}
 
     def document(item: Item) -> dict[str, Any]:
+        # A test item's target is never shown, and an item to refuse has no answer to give.
+        written = form.solution(item) if item.split == "shots" else ""
         return {
             "id": item.id,
             "text": form.text(item),
             "choices": form.choices(item),
-            "target": item.gold_index[0],
+            "target": written if form.generation else item.gold_index[0],
             "description": form.description(item),
         }
 
-    def process_results(doc: dict[str, Any], results: list[tuple[float, bool]]) -> dict[str, float]:
-        values = [value for value, _ in results]
-        return grade(by_id[doc["id"]], doc["choices"], values, form.metrics).scores
+    def process_results(doc: dict[str, Any], results: list[Any]) -> dict[str, float]:
+        reply = Reply(text=results[0]) if form.generation else Reply(tuple(v for v, _ in results))
+        return form.grader.grade(by_id[doc["id"]], doc["choices"], reply).scores
 
+    asking: dict[str, Any] = {"output_type": "multiple_choice", "doc_to_choice": "choices"}
+    if form.generation:
+        asking = {"output_type": "generate_until", "generation_kwargs": form.generation.arguments}
     test = datasets.Dataset.from_list([document(item) for item in members])
     # Fields are named, never templated, so that braces in a question stay text.
     return ConfigurableTask(
@@ -75,17 +81,16 @@ def _task(
             "task": f"{benchmark.name}_{stratum}" if stratum else benchmark.name,
             "custom_dataset": lambda **_: {"test": test},
             "test_split": "test",
-            "output_type": "multiple_choice",
             "description": "description",
             "doc_to_text": "text",
-            "doc_to_choice": "choices",
             "doc_to_target": "target",
             "num_fewshot": benchmark.shots,
             "fewshot_config": {"sampler": "first_n", "samples": [document(s) for s in shots]},
             "process_results": process_results,
             "metric_list": [
                 {"metric": name, "aggregation": "mean", "higher_is_better": True}
-                for name in form.metrics
+                for name in form.grader.metrics
             ],
+            **asking,
         }
     )

@@ -2,6 +2,8 @@
 
 from marksheet.datasets.items import Item
 from marksheet.tasks.benchmark import Form, Task, lettered_options, option_letters, option_texts
+from marksheet.tasks.option_grading import ACC
+from marksheet.tasks.written_answers import letter_form
 
 
 def _heading(kind: str, item: Item) -> str:
@@ -13,14 +15,18 @@ _FORMS = {
     "letter": Form(
         lambda item: f"{item.question.strip()}\n{lettered_options(item)}\nAnswer:",
         option_letters,
-        ("acc", "acc_norm"),
+        ACC,
         description=lambda item: _heading("multiple choice questions", item),
     ),
     "cloze": Form(
         lambda item: f"Question: {item.question.strip()}\nAnswer:",
         option_texts,
-        ("acc", "acc_norm"),
+        ACC,
         description=lambda item: _heading("questions", item),
+    ),
+    "generate": letter_form(
+        lambda item: f"{item.question.strip()}\n{lettered_options(item)}",
+        description=lambda item: _heading("multiple choice questions", item),
     ),
 }
 

@@ -5,36 +5,39 @@ Planning hashes these on every run, which must not wait for lm-eval to import.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from marksheet.datasets.items import Item
 from marksheet.errors import DataError
 from marksheet.hashing import digest
-from marksheet.tasks.benchmark import Benchmark
+from marksheet.tasks.benchmark import Benchmark, Generation
 
 
 @dataclass(frozen=True)
 class Prompt:
     context: str
+    # Empty where the model writes its reply.
     continuations: tuple[str, ...]
+    generation: Generation | None = None
 
     @property
     def digest(self) -> str:
-        return digest([self.context, self.continuations])
+        return digest(
+            [self.context, self.continuations, self.generation and astuple(self.generation)]
+        )
 
 
 def render(benchmark: Benchmark, sample: Sequence[Item], items: Sequence[Item]) -> list[Prompt]:
     form = benchmark.form
     preambles = {
-        stratum: "".join(
-            f"{form.text(shot)} {form.choices(shot)[shot.gold_index[0]]}\n\n" for shot in shots
-        )
+        stratum: "".join(f"{form.text(shot)} {form.solution(shot)}\n\n" for shot in shots)
         for stratum, shots in worked_examples(benchmark, sample, items).items()
     }
     return [
         Prompt(
             form.description(item) + preambles[benchmark.task.stratum_of(item)] + form.text(item),
-            tuple(f" {choice}" for choice in form.choices(item)),
+            () if form.generation else tuple(f" {choice}" for choice in form.choices(item)),
+            form.generation,
         )
         for item in sample
     ]

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from marksheet.datasets.items import Item
 from marksheet.tasks.benchmark import Form, Task, lettered_options, option_letters, option_texts
+from marksheet.tasks.option_grading import ACC, ACC_NORM
+from marksheet.tasks.written_answers import letter_form
 
 _TRAILING_BLANK = "  _  ."
 
@@ -13,9 +15,12 @@ def _cloze(item: Item) -> str:
     return f"Article: {item.context}\n\nQuestion: {item.question}\nAnswer:"
 
 
+def _lettered(item: Item) -> str:
+    return f"Article:\n{item.context}\nQuestion:\n{item.question}\n{lettered_options(item)}"
+
+
 def _letter(item: Item) -> str:
-    options = lettered_options(item)
-    return f"Article:\n{item.context}\nQuestion:\n{item.question}\n{options}\nAnswer:"
+    return f"{_lettered(item)}\nAnswer:"
 
 
 def _opencompass(item: Item) -> str:
@@ -44,15 +49,16 @@ def _answered(item: Item) -> str:
 
 
 _FORMS = {
-    "cloze": Form(_cloze, option_texts, ("acc_norm", "acc")),
-    "letter": Form(_letter, option_letters, ("acc_norm", "acc")),
-    "opencompass": Form(_opencompass, option_letters, ("acc_norm", "acc")),
+    "cloze": Form(_cloze, option_texts, ACC_NORM),
+    "letter": Form(_letter, option_letters, ACC_NORM),
+    "opencompass": Form(_opencompass, option_letters, ACC_NORM),
     "lm_eval": Form(
         lambda item: f"Article: {item.context}{item.question}",
         option_texts,
-        ("acc", "acc_norm"),
+        ACC,
         recast=_last_questions,
     ),
+    "generate": letter_form(_lettered),
 }
 
 TASKS = (

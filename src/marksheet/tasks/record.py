@@ -2,6 +2,8 @@
 
 from marksheet.datasets.items import Item
 from marksheet.tasks.benchmark import Form, Task
+from marksheet.tasks.option_grading import ENTITY_MATCH
+from marksheet.tasks.written_answers import entity_form
 
 
 def _passage(item: Item) -> str:
@@ -13,8 +15,9 @@ def _filled_queries(item: Item) -> list[str]:
     return [f"  - {item.question.replace('@placeholder', entity)}" for entity in item.options]
 
 
-TASKS = (
-    Task(
-        "record", "record", "commonsense", {"cloze": Form(_passage, _filled_queries, ("em", "f1"))}
-    ),
-)
+_FORMS = {
+    "cloze": Form(_passage, _filled_queries, ENTITY_MATCH),
+    "generate": entity_form(lambda item: f"{_passage(item)}\nQuery: {item.question}"),
+}
+
+TASKS = (Task("record", "record", "commonsense", _FORMS),)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from hashlib import sha256
 
 from marksheet.datasets.items import Item
-from marksheet.hashing import digest
 from marksheet.tasks.benchmark import Benchmark
 
 
@@ -14,17 +14,24 @@ def scored_items(benchmark: Benchmark, items: Sequence[Item]) -> list[Item]:
 
 
 def draw(benchmark: Benchmark, items: Sequence[Item], limit: int | None) -> list[Item]:
-    """Whole clusters, in the dataset's order, until there are at least `limit` items."""
-    candidates = scored_items(benchmark, items)
+    return draw_from(benchmark, scored_items(benchmark, items), limit)
+
+
+def draw_from(benchmark: Benchmark, candidates: list[Item], limit: int | None) -> list[Item]:
+    """At least `limit` items, in the dataset's order. A passage is never split."""
     if limit is None or limit >= len(candidates):
         return candidates
     strata: dict[str, dict[str, list[Item]]] = defaultdict(lambda: defaultdict(list))
     for item in candidates:
-        strata[benchmark.task.stratum_of(item)][item.cluster].append(item)
+        if benchmark.task.whole_clusters:
+            strata[benchmark.task.stratum_of(item)][item.cluster].append(item)
+        else:
+            strata[item.cluster][item.id].append(item)
     # Each stratum's clusters are spread evenly over 0..1 from a random start. So any stretch
     # from 0 holds every stratum in proportion to its size, and estimates the full score.
+    starts = {stratum: _random_fraction(stratum) for stratum in strata}
     queue = [
-        ((rank + _random_fraction(stratum)) / len(clusters), cluster, clusters[cluster])
+        ((rank + starts[stratum]) / len(clusters), cluster, clusters[cluster])
         for stratum, clusters in strata.items()
         for rank, cluster in enumerate(sorted(clusters, key=_random_fraction))
     ]
@@ -38,4 +45,4 @@ def draw(benchmark: Benchmark, items: Sequence[Item], limit: int | None) -> list
 
 def _random_fraction(name: str) -> float:
     # A hash, since a generator's stream may change between library versions.
-    return int(digest(["sample", name])[:12], 16) / 16**12
+    return int.from_bytes(sha256(name.encode(errors="replace")).digest()[:6]) / 256**6

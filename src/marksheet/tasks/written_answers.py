@@ -15,7 +15,8 @@ from marksheet.tasks.word_match import best_f1, exact_match, words
 # No stop string: any that suits a base model would cut a reasoning model off before its answer.
 OPEN_ENDED = Generation(until=(), max_tokens=256)
 
-_NUMBER = re.compile(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
+# With a leading zero, as in 007, it is a code and no number.
+_NUMBER = re.compile(r"[-+]?(?!0\d)(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?")
 
 
 def written_choice(item: Item, reply: Reply) -> int | None:

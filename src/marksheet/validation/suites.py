@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
-from marksheet.datasets.catalog import dataset_named
-from marksheet.datasets.dataset import Dataset
+from marksheet.datasets.catalog import DATASETS
 from marksheet.datasets.items import Edition, Item
 from marksheet.validation.expectations import Failure, run_expectations
 from marksheet.validation.findings import Finding
@@ -13,39 +12,50 @@ from marksheet.validation.suite_file import Check, Rows, SuiteFile, read_suite
 from marksheet.validation.table import item_table
 
 _IDS_IN_MESSAGE = 3
+_OWN_SUITE = "own"
 
 
 def validate(
     dataset: str, items: Sequence[Item], editions: Mapping[str, Edition], checks_dir: Path
 ) -> list[Finding]:
     """Findings by subset, then in the suite's order. `items` holds the few-shot pool too."""
-    known = dataset_named(dataset)
-    suite = read_suite(checks_dir / f"{dataset}.yaml")
+    known = DATASETS.get(dataset)
+    # The user's own files share one suite, and have no official size.
+    suite = read_suite(checks_dir / f"{dataset if known else _OWN_SUITE}.yaml")
     findings: list[Finding] = []
-    for subset in known.subsets:
+    for subset, official_count in (known.official_counts if known else {"": len(items)}).items():
         members = [item for item in items if item.subset == subset]
-        findings += _check_subset(known, subset, members, editions.get(subset), suite)
+        # Not left to the suite: an empty table passes every row-wise expectation.
+        if any(item.split == "test" for item in members):
+            edition = editions.get(subset)
+            findings += _check_subset(dataset, subset, members, edition, official_count, suite)
+            continue
+        message = "There are no test items." + (
+            f" Give the mirror {known.layout}." if known else ""
+        )
+        findings.append(
+            Finding(
+                dataset=dataset, subset=subset, check="no_rows", severity="error", message=message
+            )
+        )
     return findings
 
 
 def _check_subset(
-    dataset: Dataset, subset: str, items: Sequence[Item], edition: Edition | None, suite: SuiteFile
+    dataset: str,
+    subset: str,
+    items: Sequence[Item],
+    edition: Edition | None,
+    official_count: int,
+    suite: SuiteFile,
 ) -> Iterator[Finding]:
-    # Not left to the suite: an empty table passes every row-wise expectation.
-    if not any(item.split == "test" for item in items):
-        message = f"There are no test items. Give the mirror {dataset.layout}."
-        yield Finding(
-            dataset=dataset.name, subset=subset, check="no_rows", severity="error", message=message
-        )
-        return
-    official_count = dataset.official_counts[subset]
     failures = _run_suite(suite, items, edition, official_count)
     for name, check in suite.checks.items():
         if failure := failures.get(name):
             ids = [_name_of(items, row) for row in failure.rows]
             message = _sentence(check, failure, ids, [items[row] for row in failure.rows])
             yield Finding(
-                dataset=dataset.name,
+                dataset=dataset,
                 subset=subset,
                 check=name,
                 severity="error" if failure.crash is not None else check.severity,

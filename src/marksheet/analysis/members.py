@@ -1,0 +1,59 @@
+"""What one result adds to a scorecard: its own score, and its share of the calibration axis."""
+
+from marksheet.analysis.outcomes import Outcomes
+from marksheet.analysis.policy import Policy
+from marksheet.stats import Pairing, Sample, brier_skill
+from marksheet.store.runs import Entry
+from marksheet.tasks.catalog import CALIBRATION
+
+_CALIBRATION_SUFFIX = f"/{CALIBRATION}"
+
+
+def samples_of(entry: Entry, outcomes: Outcomes, policy: Policy) -> list[Sample]:
+    rule, name, clusters = policy.rule(entry), entry.benchmark, outcomes.cluster
+    chance = float(outcomes.chance.mean())
+    samples = [
+        Sample(
+            name,
+            outcomes.score,
+            clusters,
+            chance,
+            rule.axis,
+            rule.weight,
+            classes=outcomes.class_name,
+        )
+    ]
+    if entry.calibrates and rule.weight:
+        skill, name = brier_skill(outcomes.ranking, outcomes.gold), name + _CALIBRATION_SUFFIX
+        samples.append(Sample(name, skill.scores, clusters, skill.chance, CALIBRATION, rule.weight))
+    return samples
+
+
+def pairings_of(
+    entry: Entry, before: Outcomes, after: Outcomes, policy: Policy, *, identical: bool
+) -> list[Pairing]:
+    """Each side's temperature is fitted on the shared items, so that neither gains by its size."""
+    rule = policy.rule(entry)
+    return [
+        Pairing(
+            name=new.name,
+            baseline=new.scores if identical else old.scores,
+            candidate=new.scores,
+            clusters=new.clusters,
+            classes=new.classes,
+            chance=new.chance,
+            axis=new.axis,
+            weight=new.weight,
+            tolerance=rule.tolerance,
+            advisory=rule.advisory,
+            identical=identical,
+            shown=new.name == entry.benchmark,
+        )
+        for old, new in zip(
+            samples_of(entry, before, policy), samples_of(entry, after, policy), strict=True
+        )
+    ]
+
+
+def benchmark_of(member: str) -> str:
+    return member.removesuffix(_CALIBRATION_SUFFIX)

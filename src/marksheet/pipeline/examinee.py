@@ -1,0 +1,129 @@
+"""A pinned model as the worker has it: loaded when first needed, and checked to be the same."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+
+from marksheet.backends.devices import choose_device
+from marksheet.backends.spec import ModelSpec, Scorer
+from marksheet.errors import ModelError
+from marksheet.hashing import digest
+from marksheet.pipeline.answering import SERVED_CHUNK_CHARACTERS, chunk_characters
+from marksheet.pipeline.locating import Located, locate
+from marksheet.pipeline.papers import Paper
+from marksheet.pipeline.pins import SERVED
+from marksheet.progress import Progress
+from marksheet.settings import ModelSettings
+from marksheet.store.results import Environment
+from marksheet.store.runs import ModelPin
+from marksheet.tasks.prompts import Prompt
+from marksheet.workspace import Workspace
+
+_LIBRARIES = ("marksheet", "torch", "transformers", "tokenizers", "lm_eval")
+_NO_FILES = digest({})
+
+
+class ModelChangedError(ModelError):
+    """The files are no longer those that were pinned."""
+
+
+@dataclass
+class Examinee:
+    workspace: Workspace
+    pin: ModelPin
+    settings: ModelSettings
+    progress: Progress
+    resources: ExitStack
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        from marksheet.backends.scorer import open_scorer
+
+        pin, served = self.pin, self.pin.device == SERVED
+        self.check_unchanged()
+        folders = [str(found.config.parent) for found in self._files]
+        spec = ModelSpec(
+            path=pin.id if served else folders[0],
+            adapter=folders[1] if pin.adapter else None,
+            device="cpu" if served else choose_device(pin.device),
+            dtype=pin.subject.dtype,
+            **self.settings.model_dump(
+                include={"backend", "gpus", "max_length", "trust_remote_code", "args"}
+            ),
+        )
+        how = f"by {spec.backend}" if served else f"{spec.dtype} on {spec.device}"
+        self.progress.say(f"{pin.key}: loading {pin.adapter or pin.id} ({how}).")
+        return self.resources.enter_context(open_scorer(spec))
+
+    @property
+    def loaded(self) -> bool:
+        return "scorer" in vars(self)
+
+    @cached_property
+    def environment(self) -> Environment:
+        libraries = {name: version(name) for name in _LIBRARIES}
+        # A backend such as vllm is a library of the same name.
+        for name in ("peft",) * bool(self.pin.adapter) + (self.settings.backend,):
+            with suppress(PackageNotFoundError):
+                libraries[name] = version(name)
+        return Environment(device=self.pin.device.partition(":")[0], libraries=libraries)
+
+    @property
+    def chunk_size(self) -> int:
+        if self.pin.device == SERVED:
+            return SERVED_CHUNK_CHARACTERS
+        base = self._files[0]
+        size = sum(base.obtain(name).stat().st_size for name in base.files.weights)
+        return chunk_characters(self.environment.device, size)
+
+    def prompts(self, paper: Paper) -> list[Prompt]:
+        """As this model is asked them: in its chat or tool template, with its `max_tokens`."""
+        from marksheet.tasks.lm_eval_task import build_prompts
+
+        form = paper.benchmark.form
+        prompts = build_prompts(paper.benchmark, paper.sample, paper.items, self.chat_template)
+        if form.tool_chat:
+            own = [self.scorer.tool_prompt(*form.tool_chat(item)) for item in paper.sample]
+            prompts = [
+                replace(p, context=text or p.context) for p, text in zip(prompts, own, strict=True)
+            ]
+        if form.generation and self.settings.max_tokens:
+            generation = replace(form.generation, max_tokens=self.settings.max_tokens)
+            prompts = [replace(prompt, generation=generation) for prompt in prompts]
+        return prompts
+
+    @property
+    def chat_template(self) -> Callable[..., str] | None:
+        return self.scorer.apply_chat_template if self.settings.chat_template else None
+
+    def check_unchanged(self) -> None:
+        """Weights are mapped from their file, so overwriting it changes a model that is in use."""
+        subject = self.pin.subject
+        pinned = [(subject.weights, subject.tokenizer), (subject.adapter, _NO_FILES)]
+        for found, digests in zip(self._files, pinned, strict=False):
+            try:
+                same = found.digests() == digests
+            except FileNotFoundError:
+                same = False
+            if not same:
+                raise ModelChangedError(
+                    f"The weights that this run pinned are gone: {found.id} holds others now, "
+                    "or none. A new `marksheet run` scores what is there."
+                )
+
+    @cached_property
+    def _files(self) -> list[Located]:
+        """The model's and the adapter's, all on this machine."""
+        pin, label = self.pin, f"{self.pin.key}: getting its files"
+        named = [(pin.id, pin.revision)] if pin.device != SERVED else []
+        named += [(pin.adapter, pin.adapter_revision)] if pin.adapter else []
+        with_code = self.settings.trust_remote_code
+        located = [locate(self.workspace, *name, with_code=with_code) for name in named]
+        wanted = [(f, name) for f in located for name in (*f.files.weights, *f.files.tokenizer)]
+        for done, (found, name) in enumerate(wanted):
+            self.progress.advance(label, done, len(wanted))
+            found.obtain(name)
+        self.progress.advance(label, len(wanted), len(wanted))
+        return located

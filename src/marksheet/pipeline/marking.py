@@ -1,0 +1,112 @@
+"""Makes one result and archives it: by asking the model, or from answers that are stored."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from marksheet.pipeline.answering import answer, characters_to_read
+from marksheet.pipeline.examinee import Examinee, ModelChangedError
+from marksheet.pipeline.handoffs import Handoffs, Job
+from marksheet.pipeline.papers import Paper
+from marksheet.store.archive import Archive
+from marksheet.store.results import Answer, Question, ResultInfo, fingerprint
+from marksheet.tasks.grading import Reply
+from marksheet.tasks.prompts import Prompt
+
+Marked = tuple[list[Question], list[Answer]]
+
+
+def score_result(
+    archive: Archive,
+    model: Examinee,
+    job: Job,
+    paper: Paper,
+    nonce: str,
+    tick: Callable[[int], None],
+) -> str:
+    scorer, started = model.scorer, time.monotonic()
+    result_id = fingerprint(job.family, job.questions, model.environment, nonce)
+    saved = Handoffs(model.workspace).partial_answers(result_id)
+    if paper.foreign:
+        (questions, answers), totals = _marked_by_lm_eval(model, paper)
+        grader, metrics = None, paper.foreign.metrics
+        tick(characters_to_read(paper.sample, paper.prompts[0].generation))
+    else:
+        prompts = model.prompts(paper)
+        replies = answer(scorer, paper.sample, prompts, saved, model.chunk_size, tick)
+        (questions, answers), totals = _marked(paper, prompts, replies), {}
+        grader, metrics = paper.benchmark.form.grader.name, paper.benchmark.form.grader.metrics
+    try:
+        model.check_unchanged()
+    except ModelChangedError:
+        saved.unlink(missing_ok=True)
+        raise
+    info = ResultInfo(
+        result_id=result_id,
+        origin=result_id,
+        created_at=datetime.now(UTC),
+        subject=model.pin.subject,
+        environment=model.environment,
+        protocol=paper.protocol,
+        grader=grader,
+        metrics=list(metrics),
+        totals=totals,
+        questions=job.questions,
+        sheet=archive.add_sheet(questions),
+        n=len(questions),
+        scoring_path=scorer.path.name,
+        scoring_path_reason=scorer.path.reason,
+        seconds=time.monotonic() - started,
+    )
+    archive.add_result(info, questions, answers)
+    saved.unlink(missing_ok=True)
+    return result_id
+
+
+def derive_result(archive: Archive, source_id: str, job: Job, paper: Paper) -> str:
+    """For a smaller sample, or for corrected labels."""
+    source = archive.result(source_id)
+    pairs = zip(archive.questions(source.sheet), archive.answers(source_id), strict=True)
+    stored = {question.prompt_hash: (question.prompt, given.reply) for question, given in pairs}
+    prompts, replies = zip(*(stored[name] for name in paper.prompt_hashes), strict=True)
+    questions, answers = _marked(paper, prompts, replies)
+    info = source.model_copy(
+        update={
+            "result_id": fingerprint(job.family, job.questions, source.environment, source.origin),
+            "created_at": datetime.now(UTC),
+            "questions": job.questions,
+            "sheet": archive.add_sheet(questions),
+            "n": len(questions),
+        }
+    )
+    archive.add_result(info, questions, answers)
+    return info.result_id
+
+
+def _marked(paper: Paper, prompts: Sequence[Prompt], replies: Sequence[Reply]) -> Marked:
+    form, class_of = paper.benchmark.form, paper.benchmark.task.class_of
+    questions = [
+        Question(
+            item, tuple(form.choices(item)), prompt, name, form.grader.chance(item), class_of(item)
+        )
+        for item, prompt, name in zip(paper.sample, prompts, paper.prompt_hashes, strict=True)
+    ]
+    return questions, [
+        Answer(reply, form.grader.grade(question.item, question.choices, reply))
+        for question, reply in zip(questions, replies, strict=True)
+    ]
+
+
+def _marked_by_lm_eval(model: Examinee, paper: Paper) -> tuple[Marked, dict[str, float]]:
+    """Also the metrics that are no mean over items."""
+    assert paper.foreign is not None
+    done = paper.foreign.evaluate(model.scorer, model.chat_template)
+    columns = (paper.sample, done.prompts, paper.prompt_hashes, paper.foreign.chances)
+    questions = [
+        Question(item, item.options, prompt, name, chance)
+        for item, prompt, name, chance in zip(*columns, strict=True)
+    ]
+    answers = [Answer(*pair) for pair in zip(done.replies, done.grades, strict=True)]
+    means = {metric for grade in done.grades for metric in grade.scores}
+    means -= set() if paper.foreign.is_mean else {paper.foreign.metrics[0]}
+    return (questions, answers), {m: total for m, total in done.totals.items() if m not in means}

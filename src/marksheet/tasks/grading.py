@@ -1,0 +1,56 @@
+"""From what a model replied to scores. Grading needs no model, so it can be done again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from marksheet.datasets.items import Item
+
+# The metric that is 1 for a written reply in which no answer could be found.
+UNREADABLE = "unreadable"
+ALL_TIE = (
+    "Every option of every item got the same log-likelihood, so any score would be that of "
+    "always choosing the first. Check the model's weights and its backend."
+)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Each option's log-likelihood, or else the text that the model wrote."""
+
+    loglikelihoods: tuple[float, ...] = ()
+    # One count for each request.
+    truncated_tokens: tuple[int, ...] = ()
+    text: str | None = None
+
+
+def options_all_tie(replies: Sequence[Reply]) -> bool:
+    ranked = [reply.loglikelihoods for reply in replies if len(reply.loglikelihoods) > 1]
+    return bool(ranked) and all(len(set(values)) == 1 for values in ranked)
+
+
+@dataclass(frozen=True)
+class Grade:
+    # Always holds the headline. Another metric is left out where it does not apply to the item.
+    scores: dict[str, float]
+    # The chosen option or the answer found in the text; None if there was none.
+    prediction: str | None
+    choice: int | None = None
+    gold_probability: float | None = None
+
+
+@dataclass(frozen=True)
+class Grader:
+    # Stored with each result, to find this grader again. Never rename one.
+    name: str
+    # The headline comes first, and lies between 0 and 1. Each metric is a mean over items.
+    metrics: tuple[str, ...]
+    # Takes the item, the strings that stood for its options, and the reply.
+    grade: Callable[[Item, Sequence[str], Reply], Grade]
+    # What a uniform guess earns on the headline.
+    chance: Callable[[Item], float]
+    # Metrics that run from -1 to 1.
+    signed: tuple[str, ...] = ()
+    # Slices that are there for the grader, and group nothing worth a score.
+    private_slices: tuple[str, ...] = ()
+    # Whether the headline ranks options by log-likelihood per character.
+    per_character: bool = False
