@@ -1,7 +1,7 @@
 """The statistics: arrays in, numbers out. docs/statistics.md gives each formula.
 
 Values are fractions, never points. Read in this order: `interval`, `significance`,
-`difference`, `composite`, `sensitivity`, `gate`, `baseline`, `confidence`.
+`difference`, `composite`, `sensitivity`, `gate`, `baseline`, `confidence`, `slices`, `preference`.
 """
 
 from marksheet.stats.baseline import Night, auto_baseline
@@ -17,8 +17,18 @@ from marksheet.stats.confidence import (
 from marksheet.stats.difference import PairedDifference, paired_difference
 from marksheet.stats.gate import MIN_SHARED_ITEMS, Judgement, Level, Pairing, Verdict, judge
 from marksheet.stats.interval import Estimate, score_interval
+from marksheet.stats.preference import Preference, preference
 from marksheet.stats.probability import EarlyWarning, early_warning, option_probabilities
 from marksheet.stats.ranking import Rank, rank
+from marksheet.stats.significance import holm
+from marksheet.stats.slices import (
+    Excess,
+    benjamini_hochberg,
+    change_excess,
+    gap,
+    score_difference,
+    score_excess,
+)
 
 __all__ = [
     "MIN_SHARED_ITEMS",
@@ -28,23 +38,32 @@ __all__ = [
     "CoveragePoint",
     "EarlyWarning",
     "Estimate",
+    "Excess",
     "Judgement",
     "Level",
     "Night",
     "PairedDifference",
     "Pairing",
+    "Preference",
     "Rank",
     "ReliabilityBin",
     "Sample",
     "Verdict",
     "auto_baseline",
+    "benjamini_hochberg",
     "brier_skill",
     "calibration",
+    "change_excess",
     "combine",
     "early_warning",
+    "gap",
+    "holm",
     "judge",
     "option_probabilities",
     "paired_difference",
+    "preference",
     "rank",
+    "score_difference",
+    "score_excess",
     "score_interval",
 ]
