@@ -11,8 +11,12 @@ from marksheet.tasks.written_answers import letter_form
 _TRAILING_BLANK = "  _  ."
 
 
+def _question(item: Item) -> str:
+    return f"Question: {item.question}\nAnswer:"
+
+
 def _cloze(item: Item) -> str:
-    return f"Article: {item.context}\n\nQuestion: {item.question}\nAnswer:"
+    return f"Article: {item.context}\n\n{_question(item)}"
 
 
 def _lettered(item: Item) -> str:
@@ -59,6 +63,7 @@ _FORMS = {
         recast=_last_questions,
     ),
     "generate": letter_form(_lettered),
+    "no_passage": Form(_question, option_texts, ACC_NORM),
 }
 
 TASKS = (

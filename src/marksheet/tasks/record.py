@@ -18,6 +18,8 @@ def _filled_queries(item: Item) -> list[str]:
 _FORMS = {
     "cloze": Form(_passage, _filled_queries, ENTITY_MATCH),
     "generate": entity_form(lambda item: f"{_passage(item)}\nQuery: {item.question}"),
+    # The passage is the whole context, and not every backend can score after an empty one.
+    "no_passage": Form(lambda item: "News:\n", _filled_queries, ENTITY_MATCH),
 }
 
 TASKS = (Task("record", "record", "commonsense", _FORMS),)
