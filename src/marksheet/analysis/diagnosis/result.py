@@ -1,0 +1,135 @@
+"""All that is known of one model's errors, gathered benchmark by benchmark."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from marksheet.analysis.diagnosis.distractors import Confusion, Lean, confusion_of, leans_of
+from marksheet.analysis.diagnosis.figures import Figure, Grouping
+from marksheet.analysis.diagnosis.label_errors import LabelErrors, label_errors
+from marksheet.analysis.diagnosis.options import load_options
+from marksheet.analysis.diagnosis.passage import (
+    MissingBlindResult,
+    PassageGain,
+    how_to_score_blind,
+    is_blind,
+    passage_gain,
+)
+from marksheet.analysis.diagnosis.simple_baselines import SimpleBaseline, simple_baselines
+from marksheet.analysis.diagnosis.slice_scores import SliceFigure, score_slices
+from marksheet.analysis.diagnosis.slicing import Slice, has_copies, slices_of
+from marksheet.analysis.outcomes import Outcomes, load_outcomes
+from marksheet.analysis.policy import Policy
+from marksheet.analysis.sides import newest_side, resolve_side
+from marksheet.errors import UsageError, suggest
+from marksheet.records import Record
+from marksheet.store.archive import Archive
+from marksheet.store.runs import Entry
+from marksheet.store.store import Store
+
+
+class BenchmarkDiagnosis(Record):
+    benchmark: str
+    run_id: str
+    protocol: str
+    edition: str
+    n: int
+    is_sample: bool
+    score: Figure
+    chance: float
+    slices: list[SliceFigure]
+    confusion: Confusion | None
+    leans: list[Lean]
+    baselines: list[SimpleBaseline]
+    passage: PassageGain | None
+    missing_blind: MissingBlindResult | None
+    label_errors: LabelErrors | None
+
+
+class Levels(Record):
+    """The parts of one dataset against each other, such as RACE's middle and high school."""
+
+    dataset: str
+    protocol: str
+    slices: list[SliceFigure]
+
+
+class Diagnosis(Record):
+    model: str
+    alpha: float
+    benchmarks: list[BenchmarkDiagnosis]
+    levels: list[Levels]
+    # Benchmarks whose metric is no mean over items.
+    skipped: list[str]
+
+
+def diagnose(store: Store, name: str, policy: Policy, benchmarks: Sequence[str] = ()) -> Diagnosis:
+    """Of the side `KEY` or `KEY@RUN`: these benchmarks, or else all that show the passage."""
+    side = resolve_side(store, name)
+    entries = _chosen(side, name, benchmarks)
+    series = {model: store.series(model) for model in store.models()}
+    twins = [*series.get(side[0].model, ()), *side]
+    peers = [entry for each in series.values() if each for entry in newest_side(each)]
+    paired, alpha = [entry for entry in entries if entry.paired], policy.settings.gate.alpha
+    return Diagnosis(
+        model=side[0].model,
+        alpha=alpha,
+        benchmarks=[_benchmark(store.archive, entry, twins, peers, policy) for entry in paired],
+        levels=list(_levels(store.archive, paired, alpha)),
+        skipped=[entry.benchmark for entry in entries if not entry.paired],
+    )
+
+
+def _chosen(side: list[Entry], name: str, benchmarks: Sequence[str]) -> list[Entry]:
+    known = {each: entry for entry in side for each in (entry.benchmark, entry.key)}
+    for wanted in benchmarks:
+        if wanted not in known:
+            raise UsageError(f'{name} has no result on "{wanted}". {suggest(wanted, known)}')
+    if benchmarks:
+        return [entry for entry in side if {entry.benchmark, entry.key} & {*benchmarks}]
+    return [entry for entry in side if not is_blind(entry)] or side
+
+
+def _benchmark(
+    archive: Archive, entry: Entry, twins: Sequence[Entry], peers: Sequence[Entry], policy: Policy
+) -> BenchmarkDiagnosis:
+    outcomes, alpha = load_outcomes(archive, entry), policy.settings.gate.alpha
+    grouping, slices = Grouping([outcomes]), slices_of(archive, entry.dataset, outcomes)
+    options = load_options(archive, entry.dataset, outcomes)
+    passage = passage_gain(archive, entry, twins)
+    return BenchmarkDiagnosis(
+        benchmark=entry.benchmark,
+        run_id=entry.run_id,
+        protocol=entry.protocol,
+        edition=entry.edition,
+        n=len(outcomes),
+        is_sample=entry.sample_size < entry.available,
+        score=Figure.of(grouping.score(outcomes.score)),
+        chance=float(outcomes.chance.mean()),
+        slices=score_slices([outcomes], slices, alpha),
+        confusion=confusion_of(options) if options else None,
+        leans=leans_of(options, grouping, alpha) if options else [],
+        baselines=simple_baselines(options, outcomes, grouping) if options else [],
+        passage=passage,
+        missing_blind=None if passage else how_to_score_blind(entry, policy),
+        label_errors=label_errors(archive, entry, peers),
+    )
+
+
+def _levels(archive: Archive, entries: Sequence[Entry], alpha: float) -> Iterator[Levels]:
+    """Only results in one protocol are set against each other."""
+    groups: dict[tuple[str, str, bool], dict[str, tuple[str, Outcomes]]] = defaultdict(dict)
+    for entry in entries:
+        outcomes = load_outcomes(archive, entry)
+        subset = archive.sheet_table(outcomes.info.sheet, ["subset"])[0][0].as_py()
+        if subset and not has_copies(archive, outcomes):
+            group = groups[entry.dataset, entry.protocol, entry.starter]
+            group.setdefault(subset, (entry.benchmark, outcomes))
+    for (dataset, protocol, _), group in groups.items():
+        if len(group) > 1:
+            names, parts = zip(*group.values(), strict=True)
+            owner = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+            slices = [Slice("level", name, owner == at) for at, name in enumerate(names)]
+            figures = score_slices(parts, slices, alpha)
+            yield Levels(dataset=dataset, protocol=protocol, slices=figures)

@@ -1,0 +1,102 @@
+"""The slices of a stored result: its dataset's columns, what its text gives, and truncation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from marksheet.analysis.outcomes import Outcomes
+from marksheet.datasets.items import Item
+from marksheet.store.archive import Archive
+from marksheet.tasks.catalog import GRADERS
+from marksheet.tasks.features import features_of
+
+# A column with more values than this is free text, which slices nothing.
+_MOST_VALUES = 100
+_ITEM_COLUMNS = ("item_id", "context", "question", "options", "gold", "gold_index")
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    kind: str
+    name: str
+    inside: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    kind: str
+    names: Sequence[str]
+    # For each row of the sheet, a place in `names`, or -1.
+    codes: NDArray[Any]
+
+
+def slices_of(archive: Archive, dataset: str, *sides: Outcomes) -> list[Slice]:
+    """Of sides that are lined up. Text and labels are the last side's."""
+    last = sides[-1]
+    grader = GRADERS.get(last.info.grader or "")
+    hidden = grader.private_slices if grader else ()
+    columns = [each for each in _stored(archive, last.info.sheet) if each.kind not in hidden]
+    if has_copies(archive, last):
+        # Rules would misread a copy's typos and added sentences.
+        columns = [each for each in columns if each.kind != "original"]
+    else:
+        columns += _derived(archive, last.info.sheet, dataset)
+    found = []
+    for column in columns:
+        codes = column.codes[last.row]
+        found += [Slice(column.kind, name, codes == at) for at, name in enumerate(column.names)]
+    cut = np.any([_truncated(archive, side) for side in sides], axis=0)
+    found += [Slice("truncated", "yes", cut), Slice("truncated", "no", ~cut)]
+    return [each for each in found if each.inside.any() and not each.inside.all()]
+
+
+def has_copies(archive: Archive, outcomes: Outcomes) -> bool:
+    """Only perturbed copies come with rows that do not count."""
+    return bool(archive.sheet_table(outcomes.info.sheet, ["class_name"])[0].null_count)
+
+
+@lru_cache(maxsize=1)
+def sheet_items(archive: Archive, sheet: str) -> list[Item]:
+    """Only their texts and labels: reading the prompts too would take several times as long."""
+    table = archive.sheet_table(sheet, _ITEM_COLUMNS)
+    rows = zip(*(table[name].to_pylist() for name in _ITEM_COLUMNS), strict=True)
+    return [
+        Item(name, "test", "", "", context, question, tuple(options), tuple(gold), tuple(places))
+        for name, context, question, options, gold, places in rows
+    ]
+
+
+def _truncated(archive: Archive, side: Outcomes) -> NDArray[Any]:
+    tokens = archive.answers_table(side.info.result_id, ["truncated_tokens"])[0]
+    return np.asarray(tokens.to_numpy()[side.row] > 0)
+
+
+def _stored(archive: Archive, sheet: str) -> Iterator[_Column]:
+    maps = archive.sheet_table(sheet, ["slices"])[0].combine_chunks()
+    for kind in sorted(maps.keys.unique().to_pylist()):
+        values = pc.map_lookup(maps, kind, "first")
+        names = sorted(filter(None, values.unique().to_pylist()))
+        # In a small sample, free text shows as a value of its own for most items.
+        if 0 < len(names) <= min(_MOST_VALUES, len(maps) / 2):
+            codes = pc.index_in(values, pa.array(names)).fill_null(-1)
+            yield _Column(kind, names, codes.to_numpy())
+
+
+# Every model that is compared on a sheet needs the same columns.
+@lru_cache(maxsize=32)
+def _derived(archive: Archive, sheet: str, dataset: str) -> list[_Column]:
+    slicers = features_of(dataset).slicers
+    return [
+        _Column(
+            kind,
+            slicer.names,
+            np.array([slicer.names.index(slicer.name_of(i)) for i in sheet_items(archive, sheet)]),
+        )
+        for kind, slicer in slicers.items()
+    ]
