@@ -12,7 +12,7 @@ from marksheet.backends import endpoint_client
 from marksheet.backends.endpoint import EndpointScorer
 from marksheet.backends.spec import ModelSpec
 from marksheet.errors import ModelError
-from tests.endpoints import Fault, mock_endpoint
+from tests.endpoints import Fault, mock_endpoint, serve
 
 KEY = "sk-test/0123456789abcdef"
 ASK = [("Question: Why?\nAnswer:", {"until": ["\n"], "max_gen_toks": 5})]
@@ -164,9 +164,36 @@ def test_tool_calls_come_back_as_json_under_the_tools_own_name():
     with mock_endpoint(lambda prompt: reply) as server, connect(server) as scorer:
         [written] = scorer.generate([(scorer.tool_prompt(USER, tools), {"until": [","]})])
     assert json.loads(written.text) == {"name": "math.sum", "arguments": {"terms": [1, 2]}}
-    body = server.requests[0][1]
+    body = server.requests[-1][1]
     assert body["messages"] == USER
     assert [tool["function"]["name"] for tool in body["tools"]] == ["math_sum_", "math_sum"]
+
+
+@pytest.mark.parametrize("status", [400, 404, 405, 501])
+def test_tools_go_as_text_to_a_server_that_has_no_chat_route_for_them(status):
+    with mock_endpoint() as server, connect(server) as scorer:
+        server.faults.append(Fault(status))
+        assert [scorer.tool_prompt(USER, [{"name": "add"}]) for _ in range(2)] == [None, None]
+        assert scorer.generate(ASK)[0].text == " A"
+    assert [path for path, _ in server.requests] == ["/v1/chat/completions", "/v1/completions"]
+
+
+@pytest.mark.parametrize(("backend", "status"), [("openai", 500), ("local-chat-completions", 404)])
+def test_another_failure_does_not_change_how_tools_are_shown(backend, status):
+    with mock_endpoint() as server, connect(server, backend) as scorer:
+        server.always = Fault(status)
+        with pytest.raises(ModelError, match=f"HTTP {status}"):
+            scorer.tool_prompt(USER, [{"name": "add"}])
+
+
+@pytest.mark.parametrize(("with_tools", "shown"), [(9, False), (50, True)])
+def test_tools_go_as_text_to_a_server_that_drops_them(with_tools, shown):
+    def answer(path, body):
+        usage = {"prompt_tokens": with_tools if "tools" in body else 9}
+        return {"choices": [{"message": {"content": "Hi"}}], "usage": usage}
+
+    with serve(answer) as server, connect(server) as scorer:
+        assert (scorer.tool_prompt(USER, [{"name": "add"}]) is not None) is shown
 
 
 def test_reasoning_is_cut_off_before_stop_strings_apply():

@@ -1,8 +1,10 @@
 """A model behind an OpenAI-compatible endpoint, as a Scorer."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
@@ -13,7 +15,14 @@ from marksheet.backends.endpoint_settings import CHAT, COMPLETIONS, endpoint_set
 from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath, Written
 from marksheet.errors import ModelError
 
+logger = logging.getLogger(__name__)
+
 _PROBE = "The ferry left the harbour at six, and by noon it was out of sight."
+_PROBE_TOOL = {
+    "name": "find_ferry",
+    "description": "Tells where a ferry is.",
+    "parameters": {"type": "object", "properties": {"ferry": {"type": "string"}}},
+}
 _GENERATE_CURE = "Set `form: generate` in the model's entry, so that it writes its answers."
 _MOST_STOPS = 4  # the protocol's limit; the others are applied to the reply
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
@@ -157,7 +166,31 @@ class EndpointScorer:
     def tool_prompt(
         self, messages: Sequence[Mapping[str, str]], tools: Sequence[Mapping[str, Any]]
     ) -> str | None:
-        return encode_chat(messages, tools) if CHAT in self._routes else None
+        return encode_chat(messages, tools) if self._shows_tools else None
+
+    @cached_property
+    def _shows_tools(self) -> bool:
+        """Asks with a tool and without: a server may lack the route, or refuse or drop tools."""
+        if CHAT not in self._routes:
+            return False
+        messages = [{"role": "user", "content": _PROBE}]
+        options = normalize_gen_kwargs({}, self._settings.max_gen_toks)
+        sizes = []
+        for tools in ([_PROBE_TOOL], []):
+            try:
+                [reply] = self._client.post_all(
+                    [self._request(encode_chat(messages, tools), options)]
+                )
+            except RejectedError as error:
+                if COMPLETIONS not in self._routes:
+                    raise
+                logger.warning("Showing tools as text, as a chat request was refused. %s", error)
+                return False
+            sizes.append((reply.get("usage") or {}).get("prompt_tokens"))
+        if sizes[0] and sizes[0] == sizes[1]:
+            logger.warning("Showing tools as text, as the server leaves them out of the prompt.")
+            return False
+        return True
 
 
 def _prompt_tokens(reply: Mapping[str, Any]) -> list[_Token]:
