@@ -67,6 +67,15 @@ def test_the_checkpoints_generation_settings_apply(settings):
     assert texts(Writer(lm, batched=True)) == stock(lm, REQUESTS) != before
 
 
+@pytest.mark.parametrize("batched", [True, False])
+def test_the_checkpoints_own_token_limit_does_not_replace_the_tasks(batched, caplog):
+    lm = load(tiny_model())
+    expected = stock(lm, REQUESTS)
+    lm.model.generation_config.max_new_tokens = 40
+    assert texts(Writer(lm, batched)) == expected
+    assert "one reply at a time" not in caplog.text
+
+
 def test_no_padding_is_read_and_rows_leave_as_they_stop():
     lm = load(tiny_model())
     writer, prompts = Writer(lm, batched=True), [CORPUS[0], "Why?", " ".join(CORPUS)]

@@ -32,7 +32,7 @@ _HANDLED = frozenset(
     {"do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"}
     | {"bos_token_id", "eos_token_id", "pad_token_id", "max_length", "use_cache"}
     | {"cache_implementation", "output_attentions", "output_hidden_states"}
-    | {"transformers_version", "_from_model_config"}
+    | {"max_new_tokens", "transformers_version", "_from_model_config"}
 )
 _MOST_ROWS = {"cuda": 128}
 _CPU_ROWS, _CPU_CACHE_BYTES = 32, 2**30

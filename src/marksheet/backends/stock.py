@@ -70,6 +70,10 @@ class StockLM(HFLM):  # type: ignore[misc]
             )
         return answers
 
+    def _model_generate(self, *args: Any, **options: Any) -> Any:
+        """A checkpoint's own `max_new_tokens`, 2,048 in Qwen's, would overrule the task's limit."""
+        return super()._model_generate(*args, **{"max_new_tokens": None} | options)
+
     def _overflow(self, pair: Pair | None, context: int, continuation: int) -> int:
         """How many tokens of a context do not fit. Refuses what lm-eval only asserts against."""
         limit: int = self.max_length
