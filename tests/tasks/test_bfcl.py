@@ -36,6 +36,7 @@ def outcome(item, text):
         f"[TOOL_CALLS] [{CALL}]",
         CALL.replace('"', "'"),
         '[TOOL_CALLS]oven_preheat[ARGS]{"celsius": 180}',
+        'oven_preheat{"celsius": 180}',  # the same, decoded without its special tokens
         '<function=oven.preheat>{"celsius": 180}</function>',
         "<|python_tag|>" + CALL.replace("arguments", "parameters"),
         json.dumps({"function": {"name": "oven_preheat", "arguments": '{"celsius": 180}'}}),

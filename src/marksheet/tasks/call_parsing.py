@@ -17,6 +17,8 @@ _MAX_INTEGER_BITS = 4096
 _NAME = r"[A-Za-z_][\w.]{0,200}"
 _OPENING = re.compile(
     rf"(?:<function=|\[TOOL_CALLS\]\s?)(?P<tagged>{_NAME})(?:>|\[ARGS\])?\s{{0,20}}(?=\{{)"
+    # Mistral's [TOOL_CALLS] and [ARGS] are special tokens, which decoding leaves out.
+    rf"|(?<![\w.])(?P<untagged>{_NAME})(?=\{{)"
     rf"|(?<![\w.])(?P<python>{_NAME})(?=\()"
     r"""|(?=\{\s{0,50}["'])"""
 )
@@ -62,6 +64,8 @@ def _call_at(opening: re.Match[str], body: str, offered: Collection[str]) -> Cal
     text, start = opening.string, opening.start()
     if name := opening["tagged"]:
         return _call(name, _data(body))
+    if name := opening["untagged"]:
+        return _call(name, _data(body)) if name in offered else None
     if name := opening["python"]:
         # Prose has "sin(x)" and mentions of the functions, so a call must show two of three signs.
         signs = (
