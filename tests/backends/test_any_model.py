@@ -20,6 +20,7 @@ from marksheet.backends.other import constructor_arguments
 from marksheet.backends.scorer import open_scorer
 from marksheet.backends.spec import ModelSpec
 from marksheet.errors import ModelError
+from marksheet.tasks.answer_extraction import after_thinking
 from tests.endpoints import model_endpoint
 from tests.tiny_models import CHAT_TEMPLATE, CORPUS, save_tiny_model, tiny_model, tiny_tokenizer
 
@@ -104,6 +105,22 @@ def test_only_a_template_that_shows_tools_gives_a_tool_prompt(tmp_path, template
     with open_scorer(ModelSpec(str(save_tiny_model(tmp_path, chat_template=template)))) as scorer:
         prompt = scorer.tool_prompt(USER, TOOLS)
     assert ("Tells it." in prompt and prompt.endswith("assistant:")) if shows_tools else not prompt
+
+
+def test_a_template_is_shown_the_same_date_every_day(tmp_path):
+    dated = "{% if strftime_now is defined %}{{ strftime_now('%d %b %Y') + '.' }}{% endif %}"
+    template = dated + TOOL_TEMPLATE + CHAT_TEMPLATE
+    with open_scorer(ModelSpec(str(save_tiny_model(tmp_path, chat_template=template)))) as scorer:
+        prompts = scorer.apply_chat_template(USER), scorer.tool_prompt(USER, TOOLS)
+    assert all(prompt.startswith("26 Jul 2024") for prompt in prompts)
+
+
+def test_reasoning_that_the_prompt_opens_is_no_answer_until_it_ends(folder):
+    asks = [(text, {"max_gen_toks": 8}) for text in ("Why?<think>\n", "Why?<think></think>\n")]
+    with open_scorer(ModelSpec(folder)) as scorer:
+        cut_off, answered = (written.text for written in scorer.generate(asks))
+    assert after_thinking(cut_off) == ""
+    assert after_thinking(answered) == answered.strip() != ""
 
 
 def test_another_lm_eval_backend_is_opened_by_name(folder, tmp_path):

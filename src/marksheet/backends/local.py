@@ -10,6 +10,7 @@ from typing import Any
 from safetensors import SafetensorError
 from transformers.utils import logging as transformers_logging
 
+from marksheet.backends.chat_templates import fix_date, mark_unfinished_reasoning
 from marksheet.backends.generation import Writer
 from marksheet.backends.shared_prefix import SharedPrefixLM
 from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath, Written
@@ -24,6 +25,7 @@ MEMORY_CURE = "Use a smaller `dtype` or `max_length`, or give the model more `gp
 class LocalScorer:
     def __init__(self, spec: ModelSpec) -> None:
         self._lm = _load(spec)
+        fix_date(self._lm)
         self._writer = Writer(self._lm, batched=isinstance(self._lm, SharedPrefixLM))
 
     @property
@@ -40,7 +42,11 @@ class LocalScorer:
 
     def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[Written]:
         with _explaining_memory():
-            return self._writer.generate(requests)
+            replies = self._writer.generate(requests)
+        return [
+            mark_unfinished_reasoning(self._lm, prompt, written)
+            for (prompt, _), written in zip(requests, replies, strict=True)
+        ]
 
     def apply_chat_template(
         self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True

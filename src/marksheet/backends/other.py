@@ -9,6 +9,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.registry import get_model
 from lm_eval.models.utils import normalize_gen_kwargs
 
+from marksheet.backends.chat_templates import fix_date, mark_unfinished_reasoning
 from marksheet.backends.kinds import check_backend, loads_files
 from marksheet.backends.spec import Likelihood, ModelSpec, Pair, ScoringPath, Written
 from marksheet.backends.tool_templates import render_tools
@@ -50,6 +51,7 @@ class OtherScorer:
                 f'The backend "{spec.backend}" does not load {spec.path} '
                 f"({type(error).__name__}: {error}). Check the model's `args`."
             ) from error
+        fix_date(self._lm)
 
     def close(self) -> None:
         self._lm = None
@@ -74,10 +76,11 @@ class OtherScorer:
         texts = self._ask("generate_until", requests)
         if not all(isinstance(text, str) for text in texts):
             raise ModelError(f'The backend "{self._backend}" failed a request. See its log.')
-        return [
-            Written(text, self._overflow(prompt, normalize_gen_kwargs(options)["max_gen_toks"]))
-            for text, (prompt, options) in zip(texts, requests, strict=True)
-        ]
+        replies = []
+        for text, (prompt, options) in zip(texts, requests, strict=True):
+            cut = self._overflow(prompt, normalize_gen_kwargs(options)["max_gen_toks"])
+            replies.append(mark_unfinished_reasoning(self._lm, prompt, Written(text, cut)))
+        return replies
 
     def apply_chat_template(
         self, messages: Sequence[Mapping[str, str]], add_generation_prompt: bool = True
