@@ -1,6 +1,7 @@
 """Reads params.yaml, and adds to it without disturbing what its owner wrote."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,10 +44,20 @@ def _checked(source: YamlFile) -> ParamsFile:
         if model.baseline == key:
             message = f"{key} cannot be its own baseline. Use auto, previous or {key}@RUN."
             raise source.error(["models", key, "baseline"], message)
+        _check_parent(key, settings, source)
     return ParamsFile(settings, source)
 
 
-def add_model(path: Path, key: str, entry: dict[str, str]) -> None:
+def _check_parent(key: str, settings: Settings, source: YamlFile) -> None:
+    parent, where = settings.models[key].parent, ["models", key, "parent"]
+    if parent == key:
+        raise source.error(where, f"{key} cannot be its own parent. Name the model it came from.")
+    if parent and "@" not in parent and parent not in settings.models:
+        others = [other for other in settings.models if other != key]
+        raise source.error(where, f'unknown parent "{parent}". {suggest(parent, others)}')
+
+
+def add_model(path: Path, key: str, entry: Mapping[str, object]) -> None:
     """Insert one line, since writing the file out again would reformat it."""
     try:
         check_key(key)

@@ -45,6 +45,10 @@ def _not_yes_or_no(value: object) -> object:
     return value
 
 
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else [] if value is None else value
+
+
 def _long_dtype(value: object) -> object:
     return _SHORT_DTYPES.get(value, value) if isinstance(value, str) else value
 
@@ -83,6 +87,15 @@ class ModelSettings(Section):
     max_tokens: Count | None = None
     timeout: Seconds | None = None
     max_age: Seconds | None = None
+    # The model that this one was compressed from, and how.
+    parent: Annotated[str, Field(min_length=1)] | None = None
+    method: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _method_needs_parent(self) -> Self:
+        if self.method and not self.parent:
+            raise ValueError("`method` says how a model was made from its `parent`. Name that too.")
+        return self
 
 
 class BenchmarkSettings(Section):
@@ -129,3 +142,5 @@ class Settings(Section):
     limit: Count | None = None
     data: DataSettings = DataSettings()
     gate: GateSettings = GateSettings()
+    # Files of paper-reported results.
+    published: Annotated[list[str], BeforeValidator(_as_list)] = []
