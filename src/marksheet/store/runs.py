@@ -45,6 +45,8 @@ class ModelPin(Record):
     step: int | None
     subject: Subject
     device: str
+    # Tied weights count once, and an adapter not at all. None where it cannot be known.
+    parameters: int | None = None
 
 
 class DatasetVersion(Record):
