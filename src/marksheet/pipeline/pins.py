@@ -9,6 +9,7 @@ from marksheet.errors import ModelError
 from marksheet.pipeline.checkpoints import finished_checkpoints, is_glob, step_of
 from marksheet.pipeline.locating import Located, locate
 from marksheet.pipeline.model_files import is_adapter, read_json
+from marksheet.pipeline.parameter_count import count_parameters
 from marksheet.settings import ModelSettings
 from marksheet.store.results import Subject
 from marksheet.store.runs import ModelPin
@@ -59,6 +60,7 @@ def pin_model(
         adapter_revision=adapter and adapter.revision,
         step=step,
         device=device,
+        parameters=count_parameters(workspace, base, weights),
         subject=Subject(
             weights=weights,
             tokenizer=tokenizer,
