@@ -12,8 +12,8 @@ from tests.conftest import ROOT
 SOURCE = ROOT / "src" / "marksheet"
 # Each may import only those before it, and the modules that lie directly in the package.
 LAYERS = [
-    *("settings", "datasets", "validation", "tasks", "engine", "backends", "stats", "store"),
-    *("analysis", "report", "pipeline", "dashboard", "cli"),
+    *("settings", "datasets", "validation", "tasks", "engine", "backends", "pruning"),
+    *("stats", "store", "analysis", "report", "pipeline", "dashboard", "cli"),
 ]
 
 

@@ -1,0 +1,73 @@
+"""Where each architecture keeps its layers, and what in its configuration goes by layer."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+from torch import nn
+
+from marksheet.errors import UsageError
+
+# Lists with one entry for each layer.
+_PER_LAYER = ("layer_types", "mlp_layer_types", "no_rope_layers")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    # Within the base model.
+    layers: str = "layers"
+    # Within a layer: the linear map whose output is added, as it is, to the residual stream.
+    # None where a norm, a factor or a router stands between the two.
+    mlp_output: str | None = "mlp.down_proj"
+
+    def layers_of(self, model: Any) -> nn.ModuleList:
+        return cast(nn.ModuleList, model.base_model.get_submodule(self.layers))
+
+
+ARCHITECTURES = {
+    **dict.fromkeys(
+        ("llama", "mistral", "qwen2", "qwen3", "phi3", "gemma", "cohere", "smollm3"), Architecture()
+    ),
+    **dict.fromkeys(
+        ("gemma2", "gemma3_text", "olmo2", "granite", "mixtral", "mamba"),
+        Architecture(mlp_output=None),
+    ),
+    "gpt2": Architecture("h", "mlp.c_proj"),
+    "gpt_neox": Architecture(mlp_output="mlp.dense_4h_to_h"),
+}
+
+
+def architecture_of(config: dict[str, Any], *, folds: bool) -> Architecture:
+    """From config.json, so that a refusal comes before the weights are fetched."""
+    kind = str(config.get("model_type"))
+    if kind not in ARCHITECTURES:
+        raise UsageError(
+            f'Models of type "{kind}" cannot be pruned here; these can: '
+            f"{', '.join(sorted(ARCHITECTURES))}. Prune it with another tool, and give the "
+            "result a `parent` in params.yaml."
+        )
+    if config.get("quantization_config"):
+        raise UsageError("This checkpoint is quantised. Prune the original, and quantise that.")
+    if config.get("per_layer_config"):
+        raise UsageError(
+            "This model's layers each have their own settings (`per_layer_config`). Prune it "
+            "with another tool, and give the result a `parent` in params.yaml."
+        )
+    if folds and ARCHITECTURES[kind].mlp_output is None:
+        raise UsageError(
+            f'replaceme folds its map into a layer\'s last projection, but in "{kind}" that is '
+            "not what is added to the residual stream. Use --method shortgpt or uidl."
+        )
+    return ARCHITECTURES[kind]
+
+
+def keep_layers(model: Any, architecture: Architecture, kept: list[int]) -> None:
+    """Leaves a model that is fit for saving. Loading it gives each layer its new index."""
+    layers, config = architecture.layers_of(model), model.config
+    for name in _PER_LAYER:
+        # Some configurations derive these from the depth, and store none.
+        if isinstance(values := vars(config).get(name), list | tuple):
+            setattr(config, name, [values[place] for place in kept])
+    if isinstance(first_windowed := vars(config).get("max_window_layers"), int):
+        config.max_window_layers = sum(place < first_windowed for place in kept)
+    config.num_hidden_layers = len(kept)
+    setattr(model.base_model, architecture.layers, nn.ModuleList(layers[place] for place in kept))

@@ -1,0 +1,95 @@
+"""Loads a checkpoint for pruning, and writes the pruned one whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from marksheet.atomic import PARTIAL_SUFFIX
+from marksheet.engine import is_out_of_memory
+from marksheet.errors import ModelError, UsageError
+
+
+def load_model(folder: Path, device: str, dtype: torch.dtype) -> Any:
+    with _loading(folder):
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        )
+        model, report = loaded
+        # transformers would fill the gaps at random, and saving would hide that it had.
+        if missing := sorted(report["missing_keys"]):
+            raise ModelError(f"{folder} lacks weights, such as {missing[0]}. Save it again.")
+        return model.to(device).eval()
+
+
+def load_tokenizer(folder: Path) -> Any:
+    with _loading(folder):
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def save_model(model: Any, folder: Path, stored: torch.dtype) -> None:
+    """In the parent's own dtype, unless that would change a weight."""
+    if all(torch.equal(p, p.to(stored).to(p.dtype)) for p in model.parameters()):
+        model.to(stored)
+    with _without_bars():
+        model.save_pretrained(folder)
+
+
+def refuse_existing(target: Path) -> None:
+    if os.path.lexists(target):
+        raise UsageError(f"{target} exists, and is never overwritten. Name another with --output.")
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which becomes `target` if the block ends without an error."""
+    refuse_existing(target)
+    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        scratch.mkdir(parents=True)
+    except (NotADirectoryError, FileExistsError):
+        raise UsageError(f"{target} would lie inside a file. Name another --output.") from None
+    try:
+        yield scratch
+        for path in scratch.iterdir():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        refuse_existing(target)
+        scratch.rename(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[None]:
+    try:
+        with _without_bars():
+            yield
+    except ModelError:
+        raise
+    except Exception as error:  # the libraries raise a dozen kinds for a bad folder
+        if is_out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"The model in {folder} does not load ({type(error).__name__}: {cause}). Check that "
+            "the folder holds a language model's config.json, weights and tokenizer."
+        ) from error
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    had_bars = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if had_bars:
+            transformers_logging.enable_progress_bar()
