@@ -1,0 +1,157 @@
+"""Compression studies: what a model kept of its parent's scores, for what it gave up in size."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Literal
+
+import numpy as np
+
+from marksheet.analysis.baselines import History
+from marksheet.analysis.members import benchmark_of, pairings_of
+from marksheet.analysis.outcomes import line_up, load_outcomes
+from marksheet.analysis.policy import Policy
+from marksheet.analysis.retained_share import retained_share
+from marksheet.analysis.scorecards import counted
+from marksheet.errors import UsageError
+from marksheet.records import Record
+from marksheet.stats import MIN_SHARED_ITEMS, Pairing
+from marksheet.stats.composite import Factors, axis_factors, composite_factors
+from marksheet.store.archive import Archive
+from marksheet.store.runs import Entry, Manifest
+from marksheet.store.store import Store
+from marksheet.tasks.catalog import CALIBRATION
+
+
+class Kept(Record):
+    """An axis or the composite, on the items that both models have."""
+
+    level: Literal["axis", "composite"]
+    name: str
+    # Each as "name (protocol, edition data)".
+    benchmarks: list[str]
+    n: int
+    # Above chance.
+    parent_score: float
+    score: float
+    # `score / parent_score` and its interval; None where the parent is not clearly above chance.
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Retention(Record):
+    model: str
+    parent: str
+    method: str | None
+    parent_run_id: str | None = None
+    parameters: int | None = None
+    parent_parameters: int | None = None
+    # The share of the parent's parameters; None unless both counts are known.
+    removed: float | None = None
+    kept: list[Kept] = []
+    starter: bool = False
+    # What was left out, and why.
+    notes: list[str] = []
+
+
+def retention(store: Store, run: Manifest, policy: Policy) -> list[Retention]:
+    """For each model with a `parent`, by parent, method and size. Empty if the run has none."""
+    children = [
+        Retention(model=key, parent=model.parent, method=model.method)
+        for key, model in policy.settings.models.items()
+        if model.parent
+    ]
+    if {child.model for child in children}.isdisjoint(entry.model for entry in run.entries):
+        return []
+    found = [_measured(child, store, run, policy) for child in children]
+    return sorted(found, key=lambda r: (r.parent, r.method or "", r.removed is None, r.removed))
+
+
+def _measured(child: Retention, store: Store, run: Manifest, policy: Policy) -> Retention:
+    def unmeasured(why: str) -> Retention:
+        return child.model_copy(update={"notes": [why]})
+
+    if not (entries := [entry for entry in run.entries if entry.model == child.model]):
+        return unmeasured("this run has no result for it")
+    try:
+        parents = History(store, run, entries).baselines(child.parent)
+    except UsageError as error:
+        return unmeasured(f"its parent is not in the store. {error}".removesuffix("."))
+    if not parents:
+        return unmeasured(f"its parent has no result yet. Score {child.parent} too")
+
+    pairings: list[Pairing] = []
+    notes, by_key = [], {entry.key: entry for entry in parents}
+    members = {entry.benchmark: entry for entry in counted(entries)}
+    for entry in members.values():
+        paired = _paired(store.archive, by_key.get(entry.key), entry, policy)
+        if isinstance(paired, str):
+            notes.append(f"{entry.benchmark} is left out, as {paired}")
+        else:
+            pairings += paired
+    axes = axis_factors(pairings)
+    kept = [
+        _kept("axis", axis, pairings, axes[axis], members)
+        for axis in sorted(axes, key=lambda axis: axis == CALIBRATION)
+    ]
+    if factors := composite_factors(pairings, policy.settings.axes):
+        kept.append(_kept("composite", "composite", pairings, factors, members))
+    elif not kept and not notes:
+        notes.append("none of its benchmarks counts toward an axis")
+
+    # All of a side's results are of the same weights.
+    newest = max(parents, key=lambda entry: entry.started_at)
+    theirs = run if newest.run_id == run.run_id else store.archive.manifest(newest.run_id)
+    after, before = _parameters(run, child.model), _parameters(theirs, newest.model)
+    return child.model_copy(
+        update={
+            "parent_run_id": newest.run_id,
+            "parameters": after,
+            "parent_parameters": before,
+            "removed": 1 - after / before if after and before else None,
+            "kept": kept,
+            "starter": all(entry.starter for entry in entries),
+            "notes": notes,
+        }
+    )
+
+
+def _parameters(run: Manifest, model: str) -> int | None:
+    return next((pin.parameters for pin in run.models if pin.key == model), None)
+
+
+def _paired(
+    archive: Archive, parent: Entry | None, child: Entry, policy: Policy
+) -> list[Pairing] | str:
+    """Both models' scores on the items that they share, or why there are none."""
+    if parent is None:
+        return "the parent has no result on it"
+    if parent.starter != child.starter:
+        return "starter data never pairs with real data"
+    if parent.protocol != child.protocol:
+        return f"the parent's protocol is another ({parent.protocol})"
+    own = load_outcomes(archive, child)
+    before, after = line_up(archive, [load_outcomes(archive, parent), own], judge=own)
+    if len(after) < MIN_SHARED_ITEMS:
+        return f"the two share {len(after)} items, where {MIN_SHARED_ITEMS} are needed"
+    return pairings_of(child, before, after, policy, identical=False)
+
+
+def _kept(
+    level: Literal["axis", "composite"],
+    name: str,
+    pairings: Sequence[Pairing],
+    factors: Factors,
+    members: dict[str, Entry],
+) -> Kept:
+    found = retained_share(pairings, factors)
+    items = {benchmark_of(p.name): np.size(p.candidate) for p in pairings if p.name in factors}
+    return Kept(
+        level=level,
+        name=name,
+        benchmarks=[f"{b} ({members[b].protocol}, {members[b].edition} data)" for b in items],
+        n=sum(items.values()),
+        parent_score=found.parent,
+        score=found.child,
+        **(asdict(found.share) if found.share else {}),
+    )
