@@ -1,0 +1,109 @@
+"""Measured and paper-reported results, each in tables of their own."""
+
+from marksheet.analysis.published import Beside, JointRanking, Published, Result
+from marksheet.analysis.sentences import points
+from marksheet.report.tables import Table
+
+_AGAINST_CHANCE = {
+    "above": "beats chance",
+    "at": "does not beat chance",
+    "below": "below chance",
+    None: "",
+}
+
+
+def published_tables(published: Published) -> list[Table]:
+    """`published.notes` go after them."""
+    tables = []
+    for each in published.benchmarks:
+        tables += [_measured_table(each, published.run_id)] if each.measured else []
+        tables += [_reported_table(each)] if each.reported else []
+        tables += [_ranking_table(each, ranking) for ranking in each.rankings]
+    return tables
+
+
+def _measured_table(beside: Beside, run_id: str | None) -> Table:
+    below = [_landmarks(beside)]
+    if any(result.sampled or result.edition != "official" for result in beside.measured):
+        below.append("Only a score on all of the official data can be ranked with a paper's.")
+    return Table(
+        title=f"{beside.title}: measured in run {run_id}",
+        columns=[
+            *("Model", "Method", "Metric", "Score", "95% interval", "Items", "Chance", ""),
+            *("Data", "Protocol"),
+        ],
+        rows=[
+            [
+                *_figures(result),
+                points(result.chance),
+                _AGAINST_CHANCE[result.against_chance],
+                f"{result.edition}{', a sample' if result.sampled else ''}",
+                f"{result.protocol}{', chat template' if result.chat_template else ''}",
+            ]
+            for result in beside.measured
+        ],
+        right=range(3, 7),
+        below=below,
+    )
+
+
+def _reported_table(beside: Beside) -> Table:
+    sources = list(dict.fromkeys((row.source, row.listed_in) for row in beside.reported))
+    above = ["Marksheet did not measure these, and they count toward no composite."]
+    if any(row.protocol is None for row in beside.reported):
+        above.append(
+            "The protocol alone can move a score by tens of points, so a row that does not "
+            "record it compares only with rows of its own source."
+        )
+    return Table(
+        title=f"{beside.title}: paper-reported",
+        columns=[
+            *("Model", "Method", "Metric", "Score", "95% interval", "Items", ""),
+            *("Protocol", "Settings", "Source"),
+        ],
+        rows=[
+            [
+                *_figures(row),
+                _AGAINST_CHANCE[row.against_chance],
+                row.protocol or "unrecorded",
+                # An identifier is for look-up, and stays in the JSON.
+                ", ".join(f"{k}: {v}" for k, v in row.settings.items() if not k.endswith("_id")),
+                f"[{sources.index((row.source, row.listed_in)) + 1}]",
+            ]
+            for row in beside.reported
+        ],
+        right=range(3, 6),
+        above=above,
+        below=[
+            _landmarks(beside),
+            "An interval is what that many independent items imply. Questions on one passage "
+            "are not independent, so the true one is somewhat wider.",
+            *(f"[{n}] {source} ({listed})" for n, (source, listed) in enumerate(sources, 1)),
+        ],
+    )
+
+
+def _ranking_table(beside: Beside, ranking: JointRanking) -> Table:
+    return Table(
+        title=f"{beside.title}: one ranking, on {ranking.protocol}",
+        columns=["Rank", "Model", "Method", "Metric", "Score", "95% interval", "Items", ""],
+        rows=[[str(p.position), *_figures(p.result), p.result.kind] for p in ranking.places],
+        right=range(4, 7),
+        below=["The order is by score alone. Where intervals overlap, it may be luck."],
+    )
+
+
+def _figures(result: Result) -> list[str]:
+    interval = f"{points(result.low)} to {points(result.high)}"
+    named = [result.model, result.method, result.metric]
+    return [*named, points(result.value), interval, f"{result.n:,}"]
+
+
+def _landmarks(beside: Beside) -> str:
+    chance = (
+        "Chance depends on the items, and is known for a paper's once all are scored here."
+        if beside.chance is None
+        else f"Chance is {points(beside.chance)}."
+    )
+    humans = "; ".join(f"{100 * h.value:g} {h.metric} ({h.source})" for h in beside.humans)
+    return f"{chance} Humans, paper-reported: {humans}."
