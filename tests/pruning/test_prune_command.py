@@ -1,0 +1,96 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from marksheet.datasets import read_mirror, save_release, starter
+from marksheet.pipeline.calibration_text import calibration_pools, in_turn
+from marksheet.settings import read_params
+from tests.tiny_models import save_tiny_model
+
+QUARTER = ("--method", "uidl", "--remove", "25%", "--tokens", 200)
+
+
+@pytest.fixture
+def study(space):
+    save_tiny_model(space.root / "base", num_hidden_layers=4, tie_word_embeddings=True)
+    mirror = {"mirror": space.mirror("arc", "race")}
+    space.configure({"base": {"id": "base", "max_length": 256}}, data=mirror)
+    return space
+
+
+def models(space):
+    return read_params(space.workspace.params).settings.models
+
+
+def test_a_pruned_model_is_added_scored_and_sized_like_any_other(study):
+    ended = study.cli("prune", "base", *QUARTER)
+    # A layer has 9,280 parameters; the tied embedding and the final norm have 12,320.
+    assert "1 of 4 layers (25.0%), which is 18.8% of the parameters: 40,160 of 49,440" in ended.out
+    child = models(study)["base_uidl_25"]
+    assert (child.id, child.method, child.max_length) == ("./pruned/base_uidl_25", "uidl", 256)
+    assert child.parent == child.baseline == "base"
+
+    run = study.run()
+    assert run.status == "complete"
+    assert len({pin.subject.tokenizer for pin in run.models}) == 1
+    [found] = study.cli("compression", "--json").json
+    assert found["removed"] == pytest.approx(9280 / 49440)
+
+
+def test_a_folder_is_added_as_the_parent_unless_it_is_listed(study, monkeypatch):
+    shutil.copytree(study.root / "base", study.root / "runs" / "My-7B")
+    monkeypatch.chdir(study.root / "runs")
+    made = study.cli("prune", "My-7B", *QUARTER, "--as", "cut", "--output", "out", "--json").json
+    assert (made["parent"], made["id"]) == ("my_7b", "./runs/out")
+    assert models(study)["my_7b"].id == "runs/My-7B"
+    assert study.cli("prune", "../base/", *QUARTER, "--json").json["parent"] == "base"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "config", "message"),
+    [
+        (["--output", "base"], {}, "is never overwritten"),
+        (["--output", "params.yaml/x"], {}, "inside a file"),
+        (["--as", "base"], {}, "is taken"),
+        (["--as", "Cut"], {}, "cannot be a key"),
+        (["--remove", "25"], {}, "such as 25%"),
+        (["--remove", "5%"], {}, "0 of this model's 4 layers"),
+        (["--data", "nowhere"], {}, "There is no folder"),
+        (["--data", "base"], {}, "no training or dev text"),
+        ([], {"model_type": "rwkv"}, 'type "rwkv" cannot be pruned'),
+        ([], {"quantization_config": {"bits": 4}}, "Prune the original"),
+        (["--method", "replaceme"], {"model_type": "gemma2"}, "Use --method shortgpt or uidl"),
+    ],
+)
+def test_bad_input_exits_2_and_changes_nothing(study, arguments, config, message):
+    path = study.root / "base" / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | config))
+
+    def files():
+        return {path: path.read_bytes() for path in study.root.rglob("*") if path.is_file()}
+
+    before = files()
+    ended = study.cli("prune", "base", *QUARTER, *arguments)
+    assert (ended.code, message in ended.err) == (2, True), ended.err
+    assert files() == before
+
+
+def test_a_parent_that_lacks_weights_is_not_filled_up_at_random(study):
+    path = study.root / "base" / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"num_hidden_layers": 5}))
+    assert "lacks weights" in study.cli("prune", "base", *QUARTER).err
+
+
+def test_calibration_never_reads_a_test_passage_even_from_the_dev_split(space):
+    release = starter("race")
+    tested = next(item for item in release.items if item.split == "test")
+    leaked = replace(tested, id="dev", split="shots", context=tested.context.upper() + " ")
+    save_release(replace(release, items=(*release.items, leaked)), space.workspace.data / "race")
+    mirror = space.root / space.mirror("arc")
+
+    pools = calibration_pools(space.workspace, mirror)
+    assert set(pools["race"]) == {item.context for item in release.items if item.split == "shots"}
+    assert len(pools["arc"]) == sum(item.split == "shots" for item in read_mirror("arc", mirror))
+    assert in_turn(pools)[:2] == [pools["race"][0], pools["arc"][0]]
