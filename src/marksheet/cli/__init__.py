@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from marksheet.cli import judging, operating, reading, running
+from marksheet.cli import judging, operating, reading, running, studying
 from marksheet.errors import ExitCode, UsageError, explain_crash
 from marksheet.report.text import printable
 from marksheet.telemetry import switch_off_telemetry
@@ -25,6 +25,7 @@ for command in (
     *(running.init, running.add, running.run),
     *(reading.show, judging.compare, judging.gate, judging.accept),
     *(reading.report, reading.query, reading.dashboard, operating.doctor),
+    *(studying.prune, studying.compression, studying.published),
 ):
     app.command()(command)
 app.command(hidden=True)(running.stage)
