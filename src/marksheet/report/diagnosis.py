@@ -116,7 +116,7 @@ def advice(diagnosis: Diagnosis) -> list[str]:
     if samples := [found.benchmark for found in every if found.is_sample]:
         lines.append(f"Only samples, in which little may stand out: {', '.join(samples)}.")
     if alone := [b.benchmark for b in every if b.label_errors and len(b.label_errors.models) < 2]:
-        lines.append(f"To look for label errors, score a second model on {', '.join(alone)}.")
+        lines.append(f"Label errors need this model and another above chance: {', '.join(alone)}.")
     missing = [found.missing_blind for found in every if found.missing_blind]
     if added := [f"  {each.line}" for each in missing if each.line]:
         lines += [

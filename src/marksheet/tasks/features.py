@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from marksheet.datasets.items import Item
 from marksheet.tasks.option_cues import Cue, length, mention_count, passage_overlap
 from marksheet.tasks.question_types import QUESTION_TYPES, question_type
-from marksheet.tasks.text_features import mentions, reading_grade, words_of
+from marksheet.tasks.text_features import mentions, reading_grade, word_count, words_of
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ _FEATURES = {
                 ("blank", "question"), lambda item: "blank" if "_" in item.question else "question"
             ),
             "passage words": _bands(
-                lambda item: len(item.context.split()),
+                lambda item: word_count(item.context),
                 (200, 300, 400),
                 *("under 200", "200 to 299", "300 to 399", "400 or more"),
             ),

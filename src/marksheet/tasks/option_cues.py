@@ -1,6 +1,7 @@
 """Cues that point at an option with no understanding. Each is also a simple baseline."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from marksheet.datasets.items import Item
 from marksheet.tasks.text_features import mentions, overlap
@@ -14,7 +15,13 @@ def length(item: Item) -> list[float]:
 
 
 def passage_overlap(item: Item) -> list[float]:
-    return [overlap(option, item.context) for option in item.options]
+    return _overlaps(item.options, item.context) if item.context else [0.0] * len(item.options)
+
+
+# A slice and a baseline both ask, one pass over a benchmark after the other.
+@lru_cache(maxsize=4096)
+def _overlaps(options: tuple[str, ...], passage: str) -> list[float]:
+    return [overlap(option, passage) for option in options]
 
 
 def mention_count(item: Item) -> list[float]:

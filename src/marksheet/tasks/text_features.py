@@ -27,6 +27,11 @@ def _vocabulary(passage: str) -> frozenset[str]:
     return frozenset(words_of(passage))
 
 
+@lru_cache(maxsize=8)
+def word_count(passage: str) -> int:
+    return len(passage.split())
+
+
 def overlap(option: str, passage: str) -> float:
     """The share of the option's distinct content words that the passage has."""
     content = set(words_of(option)) - _FUNCTION_WORDS

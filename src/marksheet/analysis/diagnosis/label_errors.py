@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marksheet.analysis.diagnosis.figures import excerpt
+from marksheet.analysis.diagnosis.figures import Grouping, excerpt
 from marksheet.analysis.diagnosis.passage import is_blind
 from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
 from marksheet.records import Record
@@ -29,7 +29,7 @@ class Suspect(Record):
 
 
 class LabelErrors(Record):
-    # One for each distinct set of weights. With fewer than two there are no suspects.
+    # One for each distinct set of weights that beats chance. Suspects need two or more.
     models: list[str]
     suspects: list[Suspect]
 
@@ -38,15 +38,17 @@ def label_errors(archive: Archive, entry: Entry, others: Sequence[Entry]) -> Lab
     """None where the result has no option probabilities, or was asked without the passage."""
     if not _can_vote(entry):
         return None
+    if not _beats_chance(own := load_outcomes(archive, entry)):
+        return LabelErrors(models=[], suspects=[])
     voters = {_weights(entry): entry}
     for other in sorted(others, key=lambda other: -other.sample_size):
-        if other.benchmark == entry.benchmark and _can_vote(other):
-            voters.setdefault(_weights(other), other)
+        is_new = other.benchmark == entry.benchmark and _weights(other) not in voters
+        if is_new and _can_vote(other) and _beats_chance(load_outcomes(archive, other)):
+            voters[_weights(other)] = other
     models = [voter.model for voter in voters.values()]
     if len(voters) < 2:
         return LabelErrors(models=models, suspects=[])
 
-    own = load_outcomes(archive, entry)
     choice, rank = own.ranking.argmax(axis=1), _confidence_ranks(own)
     places = np.flatnonzero((own.score == 0) & (rank > _CONFIDENT))
     agreed, votes = np.ones(len(own), dtype=bool), np.ones(len(own), dtype=int)
@@ -77,6 +79,11 @@ def label_errors(archive: Archive, entry: Entry, others: Sequence[Entry]) -> Lab
 def _can_vote(entry: Entry) -> bool:
     """A result that calibrates has every option's score, and all its rows count."""
     return entry.calibrates and not is_blind(entry)
+
+
+def _beats_chance(outcomes: Outcomes) -> bool:
+    """Models that guess agree too, as on the longest option, and that says nothing of a label."""
+    return bool(Grouping([outcomes]).score(outcomes.score).low > outcomes.chance.mean())
 
 
 def _weights(entry: Entry) -> tuple[str, str | None]:

@@ -1,0 +1,95 @@
+"""The CPU time of `marksheet diagnose`, and of locating losses, on full-size results.
+
+python benchmarks/diagnose_time.py MIRROR FOLDER
+
+FOLDER becomes a workspace in which two scripted models have answered the whole standard suite.
+It is built once, and used again if it is there.
+"""
+
+import argparse
+import resource
+import subprocess
+import sys
+import time
+import zlib
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from marksheet.analysis.diagnosis import locate_losses
+from marksheet.analysis.outcomes import line_up, load_outcomes
+from marksheet.analysis.sides import resolve_side
+from marksheet.backends.spec import Likelihood, ScoringPath, Written
+from marksheet.store.store import Store
+from marksheet.workspace import Workspace
+
+MODELS = ("first", "second")
+
+
+class Guesser:
+    path = ScoringPath("shared_prefix", "scripted")
+
+    def __init__(self, spec):
+        self.name = Path(spec.path).name
+
+    def loglikelihood(self, pairs):
+        draws = (zlib.crc32(f"{a[-200:]}{b}{self.name}".encode()) / 2**32 for a, b in pairs)
+        return [Likelihood(-1 - 20 * draw, False, 0) for draw in draws]
+
+    def tool_prompt(self, messages, tools):
+        return None
+
+    def generate(self, requests):
+        return [Written("I cannot say.", 0) for _ in requests]
+
+
+def build(mirror, folder):
+    sys.path.insert(0, str(Path(__file__).parent.parent))
+    from tests.workspaces import Space
+
+    folder.mkdir(parents=True)
+    space = Space(folder, None)
+    for name in MODELS:
+        space.write(f"{name}/config.json", "{}")
+        space.write(f"{name}/model.safetensors", name)
+    space.configure({name: name for name in MODELS}, None, data={"mirror": mirror})
+    opened = contextmanager(lambda spec: (yield Guesser(spec)))
+    with chdir(folder), patch("marksheet.backends.scorer.open_scorer", opened):
+        if failures := space.run().failures:
+            raise SystemExit("\n".join(map(str, failures)))
+
+
+def command_seconds(folder):
+    """Of a new process, imports included."""
+    start = resource.getrusage(resource.RUSAGE_CHILDREN)
+    command = [sys.executable, "-m", "marksheet", "diagnose", MODELS[0]]
+    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    end = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return end.ru_utime + end.ru_stime - start.ru_utime - start.ru_stime
+
+
+def locating_seconds(folder):
+    store, items, seconds = Store(Workspace(folder).store), 0, 0.0
+    for entries in zip(*(resolve_side(store, name) for name in MODELS), strict=True):
+        sides = [load_outcomes(store.archive, entry) for entry in entries]
+        sides, start = line_up(store.archive, sides, sides[1]), time.process_time()
+        locate_losses(store.archive, entries[0].benchmark, entries[0].dataset, *sides, 0.05)
+        items, seconds = items + len(sides[0]), seconds + time.process_time() - start
+    return items, seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mirror", type=Path)
+    parser.add_argument("folder", type=Path)
+    arguments = parser.parse_args()
+    folder = arguments.folder.resolve()
+    if not folder.exists():
+        build(arguments.mirror.resolve(), folder)
+    median = sorted(command_seconds(folder) for _ in range(3))[1]
+    print(f"diagnose: {median:.2f} s, the median of 3")
+    print("locate_losses on {:,} items: {:.2f} s".format(*locating_seconds(folder)))
+
+
+if __name__ == "__main__":
+    main()
