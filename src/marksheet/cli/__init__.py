@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from marksheet.cli import judging, operating, reading, running, studying
+from marksheet.cli import diagnosing, judging, operating, reading, running, studying
 from marksheet.errors import ExitCode, UsageError, explain_crash
 from marksheet.report.text import printable
 from marksheet.telemetry import switch_off_telemetry
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for command in (
     *(running.init, running.add, running.run),
-    *(reading.show, judging.compare, judging.gate, judging.accept),
+    *(reading.show, judging.compare, judging.gate, judging.accept, diagnosing.diagnose),
     *(reading.report, reading.query, reading.dashboard, operating.doctor),
     *(studying.prune, studying.compression, studying.published),
 ):
