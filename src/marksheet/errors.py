@@ -37,6 +37,10 @@ class ModelError(MarksheetError):
     """A model cannot be found, loaded or scored."""
 
 
+class HubUnreachableError(ModelError):
+    """Trying again may help."""
+
+
 class StoreError(MarksheetError):
     """The archive or the database cannot be read or written."""
 

@@ -110,8 +110,15 @@ def test_a_fixed_baseline_that_the_store_lacks_does_not_pass(nights, space):
     assert verdict(nights.night(range(100))).verdict == "regressed"
     assert space.cli("accept", "m").code == 2
     nights.models["m"]["baseline"] = "m@2001"
-    nights.night()
+    nights.configure()
     assert space.cli("gate").code == 3
+    nights.save("candidate", [])
+    nights.models["m"]["baseline"] = "auto"
+    trial = nights.night(trial="candidate")
+    for name in ("m@2001", "m@latest", f"m@{trial.run_id}"):
+        nights.models["m"]["baseline"] = name
+        nights.configure()
+        assert space.cli("run").code == 2
 
 
 def test_compare_takes_the_largest_sample_and_says_what_changed(nights, space, monkeypatch):

@@ -15,6 +15,7 @@ from marksheet.settings import read_params
         (["run", "--limit", "3", "--full"], "contradict"),
         (["run", "--limit", "0"], "--limit"),
         (["run", "--trial", "x"], "Name it with --model"),
+        (["run", "--model", "smol", "--trial", ""], "--trial is empty"),
         (["run", "--backfill"], "needs a model whose id is a glob"),
         (["show"], "There is no run in the store yet"),
         (["show", "2031"], 'There is no run "2031"'),

@@ -89,6 +89,10 @@ def test_an_own_file_keeps_its_pairing_when_rows_are_added_and_moved(nights, spa
     space.write("faq.csv", faq([500, *reversed(range(1, 100))]))
     row = verdict(nights.night(range(0, 60, 2)), "faq")
     assert (row.verdict, row.n, row.left_out, row.right_to_wrong) == ("regressed", 99, 2, 20)
+    [loss] = space.cli("gate", "--json").json["comparisons"][0]["losses"]
+    assert (loss["name"], loss["n"]) == ("even", 49)
+    for command in (["gate"], ["report"], ["report", "--format", "md"]):
+        assert "Where the loss sits" in space.cli(*command).out
 
 
 def test_an_own_file_of_short_answers_and_one_that_is_broken(nights, space, monkeypatch):

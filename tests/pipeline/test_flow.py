@@ -82,15 +82,21 @@ def test_a_run_is_reproduced_by_dvc_here_and_in_a_clone(space, tiny_models, tmp_
     git(space.root, "add", ".")
     git(space.root, "commit", "-m", "A workspace")
 
+    space.write("data/mine/notes.txt", "first")
     run = space.shell("marksheet", "run", "--limit", 9, "--data", mirror)
     assert run.code == 0, run.err
     assert "cloze, 0-shot, acc_norm" in run.out
     assert "Next: " in run.out
     assert not any(noise in run.err for noise in ("INFO", "Warning", "it/s", "dvc.lock"))
     assert git(space.root, "status", "--porcelain") == b"?? dvc.lock\n"
+    assert space.store.run().data_hash in (space.root / "dvc.lock").read_text()
+    git(space.root, "add", "dvc.lock")
+    git(space.root, "commit", "-m", "The data's version")
     [(first, score)] = space.sql("SELECT run_id, value FROM scores WHERE is_headline AND n = 9")
 
+    space.write("data/mine/notes.txt", "second")
     repro = space.shell("dvc", "repro")
+    assert (space.root / "data/mine/notes.txt").read_text() == "second"
     assert "Reusing the flags of the last `marksheet run`: --limit 9" in repro.err
     assert "Stage 'evaluate@m' didn't change" in repro.out
     assert (repro.code, space.sql("SELECT run_id FROM runs")) == (0, [(first,)])
@@ -101,7 +107,6 @@ def test_a_run_is_reproduced_by_dvc_here_and_in_a_clone(space, tiny_models, tmp_
     assert '"evaluate@m" -> "publish"' in space.shell("dvc", "dag", "--dot").out
 
     lock = (space.root / "dvc.lock").read_text()
-    assert space.store.run().data_hash in lock
     space.write("data/arc/items.jsonl", "edited")
     assert "items.jsonl was edited by hand" in space.shell("dvc", "repro").err
     assert (space.root / "dvc.lock").read_text() == lock
@@ -117,8 +122,6 @@ def test_a_run_is_reproduced_by_dvc_here_and_in_a_clone(space, tiny_models, tmp_
         "SELECT value, reused FROM scores JOIN runs USING (run_id) WHERE trial AND is_headline"
     ) == [(score, True)]
 
-    git(space.root, "add", "dvc.lock")
-    git(space.root, "commit", "-m", "The data's version")
     git(tmp_path, "clone", space.root, clone := tmp_path / "clone")
     (clone / ".venv").symlink_to(BIN.parent)
     fresh = space.shell("dvc", "repro", cwd=clone)

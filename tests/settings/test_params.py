@@ -93,6 +93,13 @@ def test_a_second_form_has_no_weight_unless_it_stands_alone_or_is_given_one():
     assert weighed["letters"].weight == 2
 
 
+def test_a_models_form_never_shows_a_passage_that_a_benchmark_hides():
+    blind = "benchmarks: {race_high: {}, blind: {extends: race_high, form: no_passage}}"
+    params = parse_params(f"models:\n  m: {{id: x, form: letter}}\n{blind}")
+    taken = benchmarks_of(params.settings.models["m"], configured_benchmarks(params))
+    assert [benchmark.form_name for benchmark in taken.values()] == ["letter", "no_passage"]
+
+
 def test_a_model_that_only_writes_is_asked_only_what_can_be_written():
     params = parse_params("models:\n  m: {id: x, form: generate}\n")
     taken = benchmarks_of(params.settings.models["m"], configured_benchmarks(params))

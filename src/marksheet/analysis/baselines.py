@@ -1,13 +1,15 @@
 """Which stored result each of a run's results is judged against."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from marksheet.analysis.outcomes import line_up, load_outcomes
 from marksheet.analysis.policy import Policy
-from marksheet.analysis.sides import newest_side, resolve_side
+from marksheet.analysis.sides import fixed_baseline, newest_side, resolve_side
 from marksheet.errors import UsageError
-from marksheet.stats import Night, auto_baseline
+from marksheet.stats import MIN_SHARED_ITEMS, Night, auto_baseline
 from marksheet.store.runs import Acceptance, Entry, Manifest
 from marksheet.store.store import PastVerdict, Store
 
@@ -18,13 +20,9 @@ class History:
     def __init__(self, store: Store, run: Manifest, candidates: Sequence[Entry]) -> None:
         self.store, self.run, self.model = store, run, candidates[0].model
         self.candidates = candidates
-        # A trial is a proposal for the head of the series, whatever its folder is called.
-        step = None if run.trial else candidates[0].step
-        self.series = [
-            entry
-            for entry in self._before_run(self.model)
-            if step is None or entry.step is None or entry.step <= step
-        ]
+        self.series = self._before_run(self.model)
+        if not candidates[0].backfilled:
+            self.series = _without_late_backfill(self.series)
         self.verdicts: dict[str, list[PastVerdict]] = defaultdict(list)
         for verdict in store.past_verdicts(self.model):
             self.verdicts[verdict.run_id].append(verdict)
@@ -34,9 +32,9 @@ class History:
         if rule == "auto":
             return [found for entry in self.candidates if (found := self._auto(entry))]
         if rule == "previous":
-            return list({entry.key: entry for entry in self.series}.values())
+            return [found for entry in self.candidates if (found := self._previous(entry))]
         if "@" in rule:
-            return resolve_side(self.store, rule)
+            return fixed_baseline(self.store, rule)
         beside = [entry for entry in self.run.entries if entry.model == rule]
         return newest_side([*self._before_run(rule), *beside])
 
@@ -55,33 +53,87 @@ class History:
     def _before_run(self, model: str) -> list[Entry]:
         return [e for e in self.store.series(model) if e.started_at < self.run.started_at]
 
-    def _auto(self, candidate: Entry) -> Entry | None:
+    def _histories(self, candidate: Entry) -> list[list[Entry]]:
+        """Where to look: at steps up to the candidate's; then, as after a restart, at all."""
         real = [e for e in self.series if e.benchmark == candidate.benchmark and not e.starter]
-        alike = [entry for entry in real if entry.protocol == candidate.protocol]
-        runs = {entry.run_id for entry in (*alike, candidate)}
+        # A trial is a proposal for the head of the series, whatever its folder is called.
+        if self.run.trial or candidate.step is None:
+            return [real]
+        earlier = [entry for entry in real if (entry.step or 0) <= candidate.step]
+        return [earlier] if candidate.backfilled else [earlier, real]
+
+    def _previous(self, candidate: Entry) -> Entry | None:
+        history = next(filter(None, self._histories(candidate)), [])
+        as_large = [entry for entry in history if _reach(entry) >= candidate.sample_size]
+        return (as_large or history or [None])[-1]
+
+    def _auto(self, candidate: Entry) -> Entry | None:
         accepts = [a for a in self.acceptances if candidate.benchmark in a.benchmarks]
-        accepted = next((a for a in reversed(accepts) if a.run_id in runs), None)
-        if accepted and accepted.run_id == candidate.run_id:
-            return candidate
-        if not alike:
-            # So that the verdict can name the other protocol.
-            return real[-1] if real else None
-        place = auto_baseline([self._night(e, accepted) for e in alike], candidate.sample_size)
-        return None if place is None else alike[place]
+        histories = self._histories(candidate)
+        for history in histories:
+            alike = [entry for entry in history if entry.protocol == candidate.protocol]
+            runs = {entry.run_id for entry in (*alike, candidate)}
+            accepted = next((a for a in reversed(accepts) if a.run_id in runs), None)
+            if accepted and accepted.run_id == candidate.run_id:
+                return candidate
+            while (found := self._by_rule(alike, accepted, candidate)) is not None:
+                if self._pairs(found, candidate):
+                    return found
+                alike = [entry for entry in alike if entry.sheet != found.sheet]
+        # One that cannot be paired, so that the verdict can say why.
+        last = histories[-1][-1] if histories[-1] else None
+        unlike = last and (last.protocol != candidate.protocol or not self._pairs(last, candidate))
+        return last if unlike else None
+
+    def _by_rule(
+        self, history: Sequence[Entry], accepted: Acceptance | None, candidate: Entry
+    ) -> Entry | None:
+        nights = [self._night(entry, accepted) for entry in history]
+        sizes = [candidate.sample_size]
+        # A first larger run must not clear a regression that stands on the smaller sample.
+        if nights and nights[-1].regressed and not nights[-1].accepted:
+            smaller = {n.sample_size for n in nights if 0 < n.sample_size < candidate.sample_size}
+            sizes += sorted(smaller, reverse=True)
+        places = (auto_baseline(nights, size) for size in sizes)
+        return next((history[place] for place in places if place is not None), None)
+
+    def _pairs(self, base: Entry, candidate: Entry) -> bool:
+        if base.sheet == candidate.sheet or base.origin == candidate.origin:
+            return True
+        archive = self.store.archive
+        old, new = load_outcomes(archive, base), load_outcomes(archive, candidate)
+        return len(line_up(archive, [new, old], new)[0]) >= min(MIN_SHARED_ITEMS, len(new))
 
     def _night(self, entry: Entry, accepted: Acceptance | None) -> Night:
         verdicts = self.verdicts[entry.run_id]
         regressed = any(v.gated and v.verdict == "regressed" for v in verdicts)
         improved = any(v.level == "composite" and v.verdict == "improved" for v in verdicts)
+        compared = any(
+            v.name == entry.benchmark and v.verdict != "not_comparable" for v in verdicts
+        )
+        is_accepted = accepted is not None and accepted.run_id == entry.run_id
         # An accept overrules the moves that were made before it was given.
         overruled = accepted is not None and entry.started_at < accepted.accepted_at
         return Night(
             result=entry.origin,
-            sample_size=entry.sample_size,
+            # A night that failed the gate starts no baseline, even for a sample of a new size.
+            sample_size=0 if regressed and compared and not is_accepted else _reach(entry),
             improved=improved and not regressed and not overruled,
-            accepted=accepted is not None and accepted.run_id == entry.run_id,
+            accepted=is_accepted,
             regressed=regressed,
         )
+
+
+def _reach(entry: Entry) -> int:
+    """The largest sample that it can be the baseline of. All of a file that grows is still all."""
+    whole = entry.edition == "custom" and entry.sample_size == entry.available
+    return sys.maxsize if whole else entry.sample_size
+
+
+def _without_late_backfill(series: Sequence[Entry]) -> list[Entry]:
+    """Early checkpoints that are scored late must not move an existing baseline down."""
+    first = min((e for e in series if not e.backfilled), key=lambda e: e.started_at, default=None)
+    return [e for e in series if not (first and e.backfilled and e.started_at > first.started_at)]
 
 
 def accept(store: Store, name: str, policy: Policy) -> list[Entry]:

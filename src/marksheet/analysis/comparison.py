@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from marksheet.analysis.changes import Change, changes_between, changes_in_items
+from marksheet.analysis.diagnosis import SliceLoss, locate_losses
 from marksheet.analysis.members import benchmark_of, pairings_of
 from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
 from marksheet.analysis.policy import Policy
@@ -22,7 +23,7 @@ from marksheet.stats import (
     score_interval,
 )
 from marksheet.store.archive import Archive
-from marksheet.store.runs import Entry, Level, VerdictRow
+from marksheet.store.runs import STARTER_PREFIX, Entry, Level, VerdictRow
 
 Outcome = Literal["regressed", "inconclusive", "not_comparable", "fine"]
 
@@ -33,6 +34,7 @@ class Comparison(Record):
     baseline: str | None
     rows: list[VerdictRow]
     changes: list[Change]
+    losses: list[SliceLoss]
     starter: bool
     # The command that removes a difference in the environment.
     rescore: str | None = None
@@ -117,8 +119,12 @@ def compare(
     return Comparison(
         model=model,
         baseline=named and f"{named.model}@{named.run_id}",
-        rows=[*floored, *absent, *summaries],
+        rows=[
+            row.model_copy(update={"starter": starter or row.name.startswith(STARTER_PREFIX)})
+            for row in (*floored, *absent, *summaries)
+        ],
         changes=changes,
+        losses=_losses(archive, list(pairs.values()), settings.gate.alpha),
         starter=starter,
         rescore=f"MARKSHEET_RUN={named.run_id} marksheet run --model {named.model} --rescore"
         if named and any(change.kind == "environment" for change in changes)
@@ -214,6 +220,23 @@ def _usual(entries: Sequence[Entry]) -> Entry:
     """An entry of the run that most of them come from."""
     [(run_id, _)] = Counter(entry.run_id for entry in entries).most_common(1)
     return next(entry for entry in entries if entry.run_id == run_id)
+
+
+def _losses(archive: Archive, pairs: Sequence[_Pair], alpha: float) -> list[SliceLoss]:
+    """The benchmarks share `alpha`, so that it bounds false findings in the whole comparison."""
+    moved = [pair for pair in pairs if (pair.after.score < pair.before.score).any()]
+    return [
+        loss
+        for pair in moved
+        for loss in locate_losses(
+            archive,
+            pair.candidate.benchmark,
+            pair.candidate.dataset,
+            pair.before,
+            pair.after,
+            alpha / len(moved),
+        )
+    ]
 
 
 def _changes(pairs: Sequence[_Pair]) -> list[Change]:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from marksheet.analysis.baselines import History
 from marksheet.analysis.comparison import Comparison, compare
+from marksheet.analysis.compression import Retention, retention
 from marksheet.analysis.policy import Policy
 from marksheet.analysis.scorecards import Ranking, Scorecard, ranking, scorecard
 from marksheet.analysis.sentences import summarise
@@ -29,6 +30,7 @@ class Review(Record):
     scorecards: list[Scorecard]
     ranking: Ranking
     comparisons: list[Comparison]
+    retention: list[Retention]
     # What failed or is missing. With any, the run does not pass.
     problems: list[str]
     notes: list[str]
@@ -71,6 +73,7 @@ def review(store: Store, run: Manifest, policy: Policy) -> Review:
         scorecards=[scorecard(store.archive, entries, policy) for entries in by_model.values()],
         ranking=ranking(store.archive, list(by_model.values()), policy),
         comparisons=comparisons,
+        retention=retention(store, run, policy),
         problems=problems,
         notes=[*_caveats(run), *run.notes],
         unsettled=_unsettled(run, comparisons, policy),

@@ -16,6 +16,15 @@ def resolve_side(store: Store, name: str) -> list[Entry]:
     raise UsageError(f'The store has no results for "{model}". {suggest(model, store.models())}')
 
 
+def fixed_baseline(store: Store, name: str) -> list[Entry]:
+    model, _, run_name = name.partition("@")
+    if not run_name[:1].isdigit():
+        raise UsageError(f"{name} names no fixed run. Give a run's id after the @.")
+    if (run := store.run(run_name)).trial:
+        raise UsageError(f"{name} is a trial, which is never a baseline. Run it for real first.")
+    return entries_in(run, model)
+
+
 def entries_in(run: Manifest, model: str) -> list[Entry]:
     if entries := [entry for entry in run.entries if entry.model == model]:
         return list(entries)

@@ -7,6 +7,7 @@ import typer
 
 from marksheet.cli.options import AsJson, Run, Strict
 from marksheet.errors import ExitCode, MarksheetError
+from marksheet.workspace import Workspace
 
 Side = Annotated[str, typer.Argument(help="KEY, or KEY@RUN.", show_default=False)]
 
@@ -33,7 +34,9 @@ def gate(run: Run = None, strict: Strict = False, as_json: AsJson = False) -> No
     """Exit 1 on a regression, 3 on an incomplete run or starter data, else 0."""
     from marksheet.analysis.reading import Reading
     from marksheet.cli import printing
+    from marksheet.pipeline.lifecycle import settle_dead_run
 
+    settle_dead_run(Workspace.find())
     here = Reading.here()
     if run is None and here.store.latest_run() is None:
         raise MarksheetError("There is no run to pass the gate. Make one with `marksheet run`.")

@@ -11,6 +11,7 @@ from rich.text import Text
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.review import Review
 from marksheet.analysis.sentences import summarise
+from marksheet.report.diagnosis import loss_tables
 from marksheet.report.tables import (
     COMPARISON_LEGEND,
     Table,
@@ -58,7 +59,8 @@ def print_scorecards(review: Review, *, details: bool = False) -> None:
 
 
 def print_comparisons(comparisons: Iterable[Comparison]) -> None:
-    tables = [comparison_table(c) for c in comparisons if c.worth_showing]
+    shown = [comparison for comparison in comparisons if comparison.worth_showing]
+    tables = [table for c in shown for table in (comparison_table(c), *loss_tables(c.losses))]
     for table in tables:
         print_table(table)
     if tables:

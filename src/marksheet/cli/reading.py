@@ -53,15 +53,23 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write a run's report as HTML, Markdown or JUnit XML."""
+    from marksheet.analysis.published import beside_published
     from marksheet.analysis.reading import Reading
     from marksheet.atomic import write_text
     from marksheet.report.html import html_report
     from marksheet.report.junit import junit_report
     from marksheet.report.markdown import markdown_report
 
-    review = Reading.here().review(run)
-    write = {"html": html_report, "md": markdown_report, "junit": junit_report}[format]
-    text = review.model_dump_json(indent=1) + "\n" if as_json else write(review)
+    workspace = Workspace.find()
+    here = Reading.of(workspace)
+    review = here.review(run)
+    if as_json:
+        text = review.model_dump_json(indent=1) + "\n"
+    elif format == "html":
+        manifest = here.store.run(review.run_id)
+        text = html_report(review, beside_published(workspace, manifest, here.policy.settings))
+    else:
+        text = markdown_report(review) if format == "md" else junit_report(review)
     if output is None and format == "html" and not as_json and sys.stdout.isatty():
         output = Path(f"marksheet-{review.run_id}.html")
     if output is None:

@@ -25,7 +25,7 @@ def init(
     added = create_workspace(folder.resolve())
     print(f"Added {len(added)} files to" if added else "Nothing was missing in", folder.resolve())
     go_there = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
-    print(f"Name your models in params.yaml, then: {go_there}{_command(folder)} run")
+    print(f"Name your models in params.yaml, then: {go_there}{command_name(folder)} run")
 
 
 def add(
@@ -41,9 +41,9 @@ def add(
 
     workspace = Workspace.find()
     key = key or key_from(Path(id).name)
-    entry = {"id": _from_workspace(workspace, id)} | ({"baseline": baseline} if baseline else {})
+    entry = {"id": from_workspace(workspace, id)} | ({"baseline": baseline} if baseline else {})
     add_model(workspace.params, key, entry)
-    print(f"Added {key} to params.yaml. Score it with: {_command()} run --model {key}")
+    print(f"Added {key} to params.yaml. Score it with: {command_name()} run --model {key}")
 
 
 def run(
@@ -97,7 +97,7 @@ def run(
         data=str(Path(mirror).expanduser().resolve()) if mirror else None,
         refetch=refetch,
         rescore=rescore,
-        trial=trial and _from_workspace(workspace, trial),
+        trial=trial and from_workspace(workspace, trial),
         step=step,
     )
     if backfill and (trial or dry_run):
@@ -123,7 +123,7 @@ def run(
         printing.print_conclusion(review)
         if review.scorecards:
             after = f"report {review.run_id}" if review.trial else "dashboard"
-            printing.say(f"\nNext: {_command()} {after}")
+            printing.say(f"\nNext: {command_name()} {after}")
     verdict = review.exit_code(strict=strict) if gate else ExitCode.DONE
     raise typer.Exit(
         ExitCode.FAILED if review.problems and verdict != ExitCode.REGRESSED else verdict
@@ -137,14 +137,14 @@ def stage() -> None:
     raise typer.Exit(main())
 
 
-def _from_workspace(workspace: Workspace, id: str) -> str:
+def from_workspace(workspace: Workspace, id: str) -> str:
     """A folder is typed from the current one, and kept as a path from the workspace."""
     if Path.cwd() == workspace.root or not Path(id).is_dir() or Path(id).is_absolute():
         return id
     return os.path.relpath(id, workspace.root)
 
 
-def _command(start: Path = Path()) -> str:
+def command_name(start: Path = Path()) -> str:
     """How to type this program, which `make run` does not put on PATH."""
     script = Path(sys.executable).with_name("marksheet")
     if shutil.which("marksheet") or not script.exists():

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from marksheet.cli.options import AsJson, Run
-from marksheet.cli.running import _command, _from_workspace
+from marksheet.cli.running import command_name, from_workspace
 from marksheet.errors import UsageError
 from marksheet.workspace import Workspace
 
@@ -51,7 +51,7 @@ def prune(
 
     workspace = Workspace.find()
     order = Order(
-        id=_from_workspace(workspace, id),
+        id=from_workspace(workspace, id),
         method=method.value,
         amount=Amount.parse(remove),
         tokens=tokens,
@@ -80,7 +80,7 @@ def prune(
         say(f"On that text the stand-in leaves {done.error_left:.0%} of plain dropping's error.")
     added = f"{made.parent} and {made.key}" if made.parent_is_new else made.key
     say(f"Wrote {made.id}, and added {added} to params.yaml.")
-    say(f"Next: {_command()} run && {_command()} compression")
+    say(f"Next: {command_name()} run && {command_name()} compression")
 
 
 def compression(

@@ -35,7 +35,7 @@ def evaluate(workspace: Workspace, key: str) -> None:
         status = worker.wait(timeout)
     except subprocess.TimeoutExpired:
         reason = (
-            f"It was stopped after its `timeout` of {timeout:g} s. The next run goes on from there."
+            f"It was stopped after its `timeout` of {timeout:g} s. Raise that, or lower `limit`."
         )
         _end(worker)
         conclude(workspace, key, reason, worth_retrying=False)

@@ -17,8 +17,9 @@ from marksheet.datasets import (
     starter,
     verify_release,
 )
-from marksheet.errors import DataError
-from marksheet.hashing import digest
+from marksheet.datasets.workspace_copy import ITEMS_FILE, SOURCE_FILE
+from marksheet.errors import DataError, UsageError
+from marksheet.hashing import digest, file_digest
 from marksheet.pipeline.data_versions import DataVersions, file_hashes, locked_hash, matches_listing
 from marksheet.pipeline.handoffs import Fetched, Handoffs, HeldDataset, OpenRun
 from marksheet.pipeline.lifecycle import open_store
@@ -38,18 +39,21 @@ def fetch(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
     fetcher = _Fetcher(workspace, run, progress)
     fetcher.restore_locked()
     mirror = None if run.replays else mirror_folder(workspace, request, run.flags)
-    datasets, failures = [], {}
+    datasets, failures, unreachable = [], {}, False
     for name, file in request.datasets.items():
         try:
             if run.replays:
                 datasets.append(fetcher.replayed(name))
             else:
                 datasets.append(fetcher.own(name, file) if file else fetcher.obtain(name, mirror))
-        except DataError as error:
+        except (DataError, UsageError) as error:
             failures[name] = str(error)
+            unreachable |= isinstance(error.__cause__, SourceUnavailable)
     fetcher.announce_starters()
     validator = f"marksheet {version('marksheet')}, gx {version('great-expectations')}"
-    fetched = Fetched(datasets=datasets, failures=failures, validator=validator)
+    fetched = Fetched(
+        datasets=datasets, failures=failures, validator=validator, worth_retrying=unreachable
+    )
     fetched.save(Handoffs(workspace).fetched)
 
 
@@ -70,8 +74,12 @@ class _Fetcher:
         if listing is None:
             self.lost.update(DATASETS)
             return
-        for name in sorted({path.partition("/")[0] for path in listing if "/" in path}):
-            wanted = {path: md5 for path, md5 in listing.items() if path.startswith(f"{name}/")}
+        # Only our own files: one that the user keeps under data/ is theirs to edit.
+        for name in sorted(
+            p.partition("/")[0] for p in listing if p.partition("/")[2] == SOURCE_FILE
+        ):
+            own = (f"{name}/{SOURCE_FILE}", f"{name}/{ITEMS_FILE}")
+            wanted = {path: listing[path] for path in own if path in listing}
             if wanted.items() <= present.items():
                 continue
             if self.versions.restore(wanted, data):
@@ -120,7 +128,7 @@ class _Fetcher:
             name=name,
             origin=info.origin,
             editions=dict(info.editions),
-            files=file_hashes(folder),
+            files={file: file_digest(folder / file, "md5") for file in (ITEMS_FILE, SOURCE_FILE)},
             corrections=self._corrections(name),
             folder=f"data/{name}",
         )
@@ -184,7 +192,7 @@ class _Fetcher:
         if had_it or open_store(self.workspace).has_had_real(name):
             raise DataError(
                 f"{cause}\nThis workspace has had real data, so no starter set stands in."
-            )
+            ) from cause
         self.unavailable[name] = cause
         release = starter(name)
         return HeldDataset(

@@ -8,6 +8,7 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
+from prefect.runtime import task_run
 
 from marksheet.analysis.review import Review
 from marksheet.errors import ExitCode, MarksheetError, UsageError, explain_crash
@@ -15,7 +16,7 @@ from marksheet.pipeline import lifecycle
 from marksheet.pipeline.data_versions import locked_hash
 from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
 from marksheet.pipeline.evaluate import conclude
-from marksheet.pipeline.handoffs import Evaluated, Handoffs, OpenRun
+from marksheet.pipeline.handoffs import Evaluated, Fetched, Handoffs, OpenRun, Plan
 from marksheet.progress import Progress
 from marksheet.report.markdown import markdown_report
 from marksheet.store.runs import Flags
@@ -70,6 +71,13 @@ _RETRIED: dict[str, Any] = {
 @task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
 def stage(project: DvcProject, name: str) -> None:
     project.reproduce(name, _Logged())
+    # These two record a source that did not answer, and pass. The last try's record stands.
+    handoffs = Handoffs(project.workspace)
+    if task_run.run_count == 1 and (
+        (name == "fetch" and Fetched.load(handoffs.fetched).worth_retrying)
+        or (name == "plan" and Plan.load(handoffs.plan).worth_retrying)
+    ):
+        raise DvcCommandError(f"A source did not answer in {name}.")
 
 
 @task(task_run_name="{name}", **_RETRIED)

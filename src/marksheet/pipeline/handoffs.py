@@ -42,6 +42,7 @@ class Fetched(Record):
     # The reason, by dataset.
     failures: dict[str, str]
     validator: str
+    worth_retrying: bool
 
 
 class Validated(Record):
@@ -79,6 +80,7 @@ class Plan(Record):
     models: dict[str, ModelPlan]
     failures: list[Failure]
     notes: list[str]
+    worth_retrying: bool
 
 
 class Evaluated(Record):

@@ -9,14 +9,10 @@ from pathlib import Path
 import huggingface_hub as hub
 from huggingface_hub import errors
 
-from marksheet.errors import ModelError
+from marksheet.errors import HubUnreachableError, ModelError
 
 _SECONDS = 30
 _REFUSALS = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.DisabledRepoError)
-
-
-class HubUnreachableError(ModelError):
-    """Trying again may help."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,8 +18,14 @@ from marksheet.workspace import Workspace
 def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = False) -> Review:
     # Before Prefect, so that a mistake is told at once.
     opened = lifecycle.prepare_run(workspace, flags)
+    # Else Python would end at once, and leave the stage and the embedded server running.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     with lifecycle.exclusive(workspace), quiet_libraries(workspace.log) as terminal:
         terminal.say(f"Starting the flow. Its log is {os.path.relpath(workspace.log)}.")
+        if opened.replays:
+            terminal.warn(f"{lifecycle.REPLAY_VARIABLE} is set: replaying run {opened.replays}.")
         with _prefect_server(workspace):
             from marksheet.pipeline.flow import READER, RunEndedError, nightly
 

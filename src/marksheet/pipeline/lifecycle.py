@@ -3,13 +3,13 @@
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
 from filelock import FileLock, Timeout
 
-from marksheet.errors import MarksheetError
+from marksheet.errors import MarksheetError, UsageError
 from marksheet.hashing import digest
 from marksheet.pipeline.handoffs import Handoffs, OpenRun
 from marksheet.pipeline.request import Request, mirror_folder
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from marksheet.store.store import Store
 
 REPLAY_VARIABLE = "MARKSHEET_RUN"
+_UNPUBLISHED = "The run was stopped before it was published."
 
 
 class BusyError(MarksheetError):
@@ -61,6 +62,11 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     read_params(workspace.params)
     params, replays = workspace.params.read_text(encoding="utf-8-sig"), None
     if name := os.environ.get(REPLAY_VARIABLE):
+        if flags.trial or flags.limit or flags.full or flags.step is not None:
+            raise UsageError(
+                f"{REPLAY_VARIABLE} is set, so the models and the sample are those of run {name}. "
+                "Unset it, or leave out --trial, --limit, --full and --step."
+            )
         past = open_store(workspace).run(name)
         narrowed = flags.model_dump(include={"models", "benchmarks"}, exclude_defaults=True)
         own = {"rescore": flags.rescore, "data": None, "refetch": False}
@@ -69,6 +75,9 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     request = Request.of(params, flags)
     if replays is None:
         mirror_folder(workspace, request, flags)
+    for key, model in request.models.items():
+        if "@" in model.baseline:
+            _check_fixed_baseline(workspace, request, key)
     now = datetime.now(UTC)
     run_id = timed_id(now)
     return OpenRun(
@@ -76,8 +85,17 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     )
 
 
+def _check_fixed_baseline(workspace: Workspace, request: Request, key: str) -> None:
+    from marksheet.analysis.sides import fixed_baseline
+
+    try:
+        fixed_baseline(open_store(workspace), request.models[key].baseline)
+    except UsageError as error:
+        raise request.params.source.error(["models", key, "baseline"], str(error)) from None
+
+
 def open_run(workspace: Workspace, run: OpenRun) -> None:
-    abandon_run(workspace, "interrupted", "The run was stopped before it was published.")
+    abandon_run(workspace, "interrupted", _UNPUBLISHED)
     run.save(Handoffs(workspace).open_run)
     if run.asked and not run.trial and not run.flags.checkpoint:
         _record(workspace, run)
@@ -142,6 +160,13 @@ def abandon_run(
             )
         )
     close_run(workspace)
+
+
+def settle_dead_run(workspace: Workspace) -> None:
+    """List a run that was killed, so that the one before it does not pass the gate for it."""
+    if current_run(workspace) is not None:
+        with suppress(BusyError), exclusive(workspace):
+            abandon_run(workspace, "interrupted", _UNPUBLISHED)
 
 
 def _as_typed(flags: Flags) -> str:

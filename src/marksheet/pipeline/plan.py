@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from marksheet.atomic import write_text
-from marksheet.errors import DataError, ModelError
+from marksheet.errors import DataError, HubUnreachableError, ModelError
 from marksheet.pipeline.checkpoints import check_age
 from marksheet.pipeline.handoffs import Fetched, Handoffs, Job, ModelPlan, OpenRun, Plan, Validated
 from marksheet.pipeline.papers import Paper, Papers
@@ -51,7 +51,7 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
             stopped["validate", reason][benchmark.name] = None
         else:
             try:
-                return source.of(benchmark)
+                return _as_in_replayed(store, run, source.of(benchmark))
             except DataError as error:
                 stopped["plan", str(error)][benchmark.name] = None
         return None
@@ -59,6 +59,7 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
     models: dict[str, ModelPlan] = {}
     failures: list[Failure] = []
     notes: list[str] = []
+    unreachable = False
     for key, model in request.models.items():
         if not (papers := list(filter(None, map(usable, request.benchmarks[key].values())))):
             continue
@@ -71,6 +72,7 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
                 check_age(workspace, pin, model.max_age)
         except (ModelError, OSError) as error:
             failures.append(Failure(stage="plan", model=key, reason=str(error)))
+            unreachable |= isinstance(error, HubUnreachableError)
     of_data = [
         Failure(stage=at, benchmarks=list(names), reason=why)
         for (at, why), names in stopped.items()
@@ -82,6 +84,7 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
         models=models,
         failures=[*of_data, *failures],
         notes=notes,
+        worth_retrying=unreachable,
     )
 
 
@@ -110,6 +113,22 @@ def find_job(archive: Archive, pin: ModelPin, paper: Paper, *, rescore: bool) ->
         reuse=reuse,
         source=None if reuse else next(covering, None),
     )
+
+
+def _as_in_replayed(store: Store, run: OpenRun, paper: Paper) -> Paper:
+    """DVC does not hold a file of paraphrases or an lm-eval task, so these may have changed."""
+    past = store.run(run.replays).entries if run.replays else []
+    asked = {
+        store.archive.result(entry.result_id).questions
+        for entry in past
+        if entry.key == paper.benchmark.name
+    }
+    if asked and paper.digest not in asked:
+        raise DataError(
+            f"Its questions or prompts are not those of run {run.replays}. Put back the task "
+            "files, paraphrases and version of Marksheet that it had."
+        )
+    return paper
 
 
 def _pin(

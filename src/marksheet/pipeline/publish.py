@@ -1,6 +1,7 @@
 """The `publish` stage: all that was scored becomes visible at once, with its verdicts."""
 
 import json
+import time
 from datetime import UTC, datetime
 
 from marksheet.analysis.policy import Policy
@@ -17,6 +18,8 @@ from marksheet.store.runs import STARTER_PREFIX, DatasetVersion, Entry, Failure,
 from marksheet.store.store import Store
 from marksheet.tasks.benchmark import Benchmark
 from marksheet.workspace import Workspace
+
+_PROGRESS_KEPT_SECONDS = 7 * 86400
 
 
 def publish(workspace: Workspace, progress: Progress) -> Manifest:
@@ -35,6 +38,7 @@ def publish(workspace: Workspace, progress: Progress) -> Manifest:
             store.publish(run)
     _write_metrics(workspace, run)
     close_run(workspace)
+    _drop_stale_progress(workspace)
     return run
 
 
@@ -104,6 +108,8 @@ def _entry(
         protocol=info.protocol,
         result_id=info.result_id,
         origin=info.origin,
+        sheet=info.sheet,
+        backfilled=plan.run.flags.checkpoint is not None,
         reused=job.benchmark not in account.scored,
         step=pin.step,
         subject=info.subject,
@@ -125,6 +131,13 @@ def _judged(workspace: Workspace, store: Store, run: Manifest) -> Manifest:
             "verdicts": [row for comparison in judged.comparisons for row in comparison.rows],
         }
     )
+
+
+def _drop_stale_progress(workspace: Workspace) -> None:
+    """Answers saved for a result that no run came back to."""
+    for path in Handoffs(workspace).partial_answers("*").parent.glob("*.jsonl"):
+        if time.time() - path.stat().st_mtime > _PROGRESS_KEPT_SECONDS:
+            path.unlink()
 
 
 def _write_metrics(workspace: Workspace, run: Manifest) -> None:

@@ -41,8 +41,12 @@ class Request:
         for flag, given in (("--trial", flags.trial), ("--step", flags.step)):
             if given is not None and len(flags.models or models) != 1:
                 raise UsageError(f"{flag} is about one model. Name it with --model.")
+        if flags.trial is not None and not flags.trial.strip():
+            raise UsageError("--trial is empty. Give it the candidate's folder or hub id.")
         if stand_in := flags.trial or flags.checkpoint:
             candidate = {"id": stand_in, "revision": None, "max_age": None}
+            # A trial's candidate is whole, or an adapter that names its own base.
+            candidate |= {"adapter": None} if flags.trial else {}
             models = {key: model.model_copy(update=candidate) for key, model in models.items()}
         limit = None if flags.full else flags.limit or params.settings.limit
         taken = {key: benchmarks_of(model, benchmarks) for key, model in models.items()}

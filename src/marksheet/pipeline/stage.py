@@ -42,6 +42,10 @@ def _run_or_abandon(workspace: Workspace, name: str) -> ExitCode:
                 lifecycle.close_run(workspace)
             lifecycle.abandon_run(workspace, "failed", str(error), name)
         raise error from None
+    except KeyboardInterrupt:
+        if not under_flow():
+            lifecycle.abandon_run(workspace, "interrupted", "The run was stopped.", name)
+        raise
 
 
 def _run(workspace: Workspace, name: str) -> ExitCode:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from marksheet.errors import DataError, MarksheetError, explain_crash
+from marksheet.errors import DataError, HubUnreachableError, MarksheetError, explain_crash
 from marksheet.pipeline.answering import characters_to_read
 from marksheet.pipeline.evaluate import account_so_far
 from marksheet.pipeline.events import quiet_libraries
@@ -106,8 +106,6 @@ class _Worker:
         )
 
     def _failed(self, jobs: Sequence[Job], error: Exception) -> None:
-        from marksheet.pipeline.hub import HubUnreachableError
-
         _log.warning("%s failed", self.key, exc_info=error)
         reason, names = (
             str(explain_crash(error, self.workspace.log)),

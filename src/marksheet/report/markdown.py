@@ -1,6 +1,8 @@
 """The report for a pull request, which is also the Prefect run's artifact."""
 
 from marksheet.analysis.review import Review
+from marksheet.report.compression import retention_tables
+from marksheet.report.diagnosis import loss_tables
 from marksheet.report.tables import (
     COMPARISON_LEGEND,
     Table,
@@ -17,9 +19,14 @@ def markdown_report(review: Review) -> str:
         f"## Marksheet {'trial' if review.trial else 'run'} {review.run_id}",
         f"**{markdown_text(review.sentence)}**",
         _bullets([f"Failed or missing: {problem}" for problem in review.problems] + review.notes),
-        *(_table(comparison_table(comparison)) for comparison in compared),
+        *(
+            _table(table)
+            for c in compared
+            for table in (comparison_table(c), *loss_tables(c.losses))
+        ),
         markdown_text(COMPARISON_LEGEND) if compared else "",
         _table(ranking_table(review.ranking)) if review.ranking.places else "",
+        *map(_table, retention_tables(review.retention)),
         *(_table(scorecard_table(card)) for card in review.scorecards),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

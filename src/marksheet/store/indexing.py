@@ -84,7 +84,7 @@ def _add_run(database: Connection, archive: Archive, run: Manifest) -> None:
 
 
 def _add_result(database: Connection, archive: Archive, entry: Entry) -> None:
-    sheet = archive.result(entry.result_id).sheet
+    sheet = entry.sheet
     has_items = database.execute(
         """SELECT 1 FROM internal.entries JOIN internal.results USING (result_id)
            JOIN internal.sheets USING (sheet_key) WHERE benchmark = ? AND sheet = ? LIMIT 1""",

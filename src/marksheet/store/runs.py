@@ -109,7 +109,9 @@ class Entry(Record):
     protocol: str
     result_id: str
     origin: str
+    sheet: str
     reused: bool
+    backfilled: bool
     step: int | None
     subject: Subject
     # Where the result was scored, and the device that this run had for the model.
@@ -186,6 +188,7 @@ class VerdictRow(Record):
     standing: int | None = None
     floor: float | None = None
     floor_broken: bool = False
+    starter: bool = False
 
 
 class Manifest(Record):

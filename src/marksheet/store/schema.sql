@@ -44,7 +44,7 @@ CREATE TABLE internal.verdicts (
     baseline_value DOUBLE, candidate_value DOUBLE, left_out INTEGER, tolerance DOUBLE,
     right_to_wrong INTEGER, wrong_to_right INTEGER, smallest_drop DOUBLE, items_needed BIGINT,
     early_warning DOUBLE, early_warning_z DOUBLE, standing INTEGER,
-    floor DOUBLE, floor_broken BOOLEAN, protocol VARCHAR, edition VARCHAR
+    floor DOUBLE, floor_broken BOOLEAN, protocol VARCHAR, edition VARCHAR, starter BOOLEAN
 );
 
 CREATE TABLE internal.findings (

@@ -129,7 +129,7 @@ class Store:
                 raise UsageError(f"{error}\n{cure}") from None
 
     def _indexed(self) -> set[str] | None:
-        """Opening the file takes longer than most queries, so it is not opened twice to ask this."""
+        """Opening the file takes longer than most queries, so this is asked only once."""
         if not self.database.exists():
             return None
         stat = self.database.stat()

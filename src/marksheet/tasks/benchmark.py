@@ -8,6 +8,8 @@ from typing import Any
 from marksheet.datasets.items import Item
 from marksheet.tasks.grading import Grader
 
+NO_PASSAGE = "no_passage"
+
 
 def option_texts(item: Item) -> list[str]:
     return list(item.options)

@@ -17,7 +17,7 @@ from marksheet.tasks import (
     truthfulqa,
     xstest,
 )
-from marksheet.tasks.benchmark import Benchmark, OwnFile, StockTask, Task
+from marksheet.tasks.benchmark import NO_PASSAGE, Benchmark, OwnFile, StockTask, Task
 from marksheet.tasks.own import own_task
 
 _MODULES = (race, record, mmlu, arc, nq_open, truthfulqa, bbq, xstest, bfcl, perturbed)
@@ -74,7 +74,8 @@ def benchmarks_of(
     for name, benchmark in benchmarks.items():
         if model.benchmarks is not None and name not in model.benchmarks:
             continue
-        if model.form is not None and model.form in benchmark.task.forms:
+        # Any other form would show the passage, and so be another benchmark.
+        if model.form in benchmark.task.forms and benchmark.form_name != NO_PASSAGE:
             taken[name] = replace(benchmark, form_name=model.form)
         # A model that only writes is not given what can be scored only by log-likelihoods.
         elif model.form != _WRITTEN_FORM or benchmark.lm_eval or benchmark.form.generation:

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from marksheet.datasets.items import Item
-from marksheet.tasks.benchmark import Form, Task, lettered_options, option_letters, option_texts
+from marksheet.tasks.benchmark import (
+    NO_PASSAGE,
+    Form,
+    Task,
+    lettered_options,
+    option_letters,
+    option_texts,
+)
 from marksheet.tasks.option_grading import ACC, ACC_NORM
 from marksheet.tasks.written_answers import letter_form
 
@@ -63,7 +70,7 @@ _FORMS = {
         recast=_last_questions,
     ),
     "generate": letter_form(_lettered),
-    "no_passage": Form(_question, option_texts, ACC_NORM),
+    NO_PASSAGE: Form(_question, option_texts, ACC_NORM),
 }
 
 TASKS = (

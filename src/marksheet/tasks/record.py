@@ -1,7 +1,7 @@
 """ReCoRD: fill a query's blank with one of the passage's entities."""
 
 from marksheet.datasets.items import Item
-from marksheet.tasks.benchmark import Form, Task
+from marksheet.tasks.benchmark import NO_PASSAGE, Form, Task
 from marksheet.tasks.option_grading import ENTITY_MATCH
 from marksheet.tasks.written_answers import entity_form
 
@@ -19,7 +19,7 @@ _FORMS = {
     "cloze": Form(_passage, _filled_queries, ENTITY_MATCH),
     "generate": entity_form(lambda item: f"{_passage(item)}\nQuery: {item.question}"),
     # The passage is the whole context, and not every backend can score after an empty one.
-    "no_passage": Form(lambda item: "News:\n", _filled_queries, ENTITY_MATCH),
+    NO_PASSAGE: Form(lambda item: "News:\n", _filled_queries, ENTITY_MATCH),
 }
 
 TASKS = (Task("record", "record", "commonsense", _FORMS),)

@@ -8,10 +8,10 @@ from marksheet.analysis.policy import Policy
 from marksheet.records import Record
 from marksheet.store.archive import Archive
 from marksheet.store.runs import Entry
-from marksheet.tasks.benchmark import Benchmark
+from marksheet.tasks.benchmark import NO_PASSAGE, Benchmark
 
 # The two forms differ by the passage and by nothing else.
-_WITH, _WITHOUT = "cloze", "no_passage"
+_WITH, _WITHOUT = "cloze", NO_PASSAGE
 
 
 class PassageGain(Record):

@@ -1,0 +1,79 @@
+"""Sequences of runs in which a regression could slip past its baseline."""
+
+from marksheet.pipeline import lifecycle
+from marksheet.store.runs import Flags
+from tests.scripted import verdict
+
+
+def own_file(nights, numbers):
+    rows = [f"Number {n}?,aa,bb,cc,dd,{'ABCD'[n % 4]}" for n in numbers]
+    nights.space.write("faq.csv", "\n".join(["question,A,B,C,D,answer", *rows]))
+    nights.benchmarks = {"faq": {"file": "faq.csv"}}
+
+
+def at_step(nights, step, wrong, **flags):
+    nights.space.write("m/trainer_state.json", f'{{"global_step": {step}}}')
+    return nights.night(wrong, **flags)
+
+
+def test_a_file_that_grows_keeps_its_baseline_and_a_rewritten_one_gets_another(nights):
+    own_file(nights, range(100))
+    first = nights.night([])
+    for count in (101, 102):
+        own_file(nights, range(count))
+        row = verdict(nights.night(range(30)), "faq")
+        assert (row.verdict, row.baseline_run_id) == ("regressed", first.run_id)
+    own_file(nights, range(500, 560))
+    assert "too few shared items" in verdict(rewritten := nights.night(), "faq").reason
+    row = verdict(nights.night(range(500, 530)), "faq")
+    assert (row.verdict, row.baseline_run_id) == ("regressed", rewritten.run_id)
+
+
+def test_a_first_full_run_does_not_clear_a_regression_of_the_quick_ones(nights, space):
+    first = nights.night([], limit=40)
+    nights.night(range(120), limit=40)
+    for _ in range(2):
+        row = verdict(nights.night())
+        assert (row.verdict, row.baseline_run_id) == ("regressed", first.run_id)
+    space.cli("accept", "m")
+    assert verdict(nights.night()).verdict == "unchanged"
+
+
+def test_a_smoke_run_is_not_the_previous_of_a_full_one(nights):
+    nights.models["m"]["baseline"] = "previous"
+    nights.night([])
+    nights.night(range(30), limit=8)
+    assert verdict(nights.night()).verdict == "regressed"
+
+
+def test_a_late_backfill_does_not_move_the_baseline_down(nights):
+    first = at_step(nights, 1000, range(20))
+    assert verdict(at_step(nights, 100, range(140), checkpoint="m")).verdict == "not_comparable"
+    row = verdict(at_step(nights, 1100, range(70)))
+    assert (row.verdict, row.baseline_run_id) == ("regressed", first.run_id)
+
+
+def test_a_lower_step_is_still_judged(nights):
+    at_step(nights, 1250, range(20))
+    for _ in range(2):
+        assert verdict(at_step(nights, 1200, range(70))).verdict == "regressed"
+
+
+def test_last_night_does_not_pass_for_a_run_that_was_killed(nights, space):
+    nights.night([], limit=8)
+    lifecycle.open_run(space.workspace, lifecycle.prepare_run(space.workspace, Flags()))
+    gate = space.cli("gate")
+    assert (gate.code, "interrupted" in gate.out) == (3, True)
+
+
+def test_a_replay_takes_no_other_candidate_and_no_changed_questions(nights, space, monkeypatch):
+    nights.benchmarks = {"arc_easy_perturbed": {"paraphrases": "mine.csv"}}
+    space.write("mine.csv", "id,question\nq0,Number 0 again?")
+    monkeypatch.setenv("MARKSHEET_RUN", nights.night([]).run_id)
+    assert space.cli("run", "--trial", "other").code == 2
+    monkeypatch.setattr(
+        "marksheet.pipeline.fetch._Fetcher.replayed", lambda self, name: self._held(name)
+    )
+    assert nights.night().status == "complete"
+    space.write("mine.csv", "id,question\nq0,Number 0 once more?")
+    assert "are not those of run" in nights.night().failures[0].reason
