@@ -60,8 +60,10 @@ def _may_pass(_task: Any, _task_run: Any, state: State[Any]) -> bool:
     return isinstance(state.result(raise_on_failure=False), DvcCommandError)
 
 
+# DVC and the store decide what is done again; Prefect's cache would not see a file change.
+_UNCACHED: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 _RETRIED: dict[str, Any] = {
-    "cache_policy": NO_CACHE,
+    **_UNCACHED,
     "retries": 1,
     "retry_delay_seconds": 2,
     "retry_condition_fn": _may_pass,
@@ -117,7 +119,7 @@ def transfer(project: DvcProject, name: str) -> None:
     project.run({"pull": "fetch", "push": "push"}[name], "data", progress=_Logged())
 
 
-@task(name="gate", cache_policy=NO_CACHE, timeout_seconds=_HOUR)
+@task(name="gate", timeout_seconds=_HOUR, **_UNCACHED)
 def judge(workspace: Workspace, run: OpenRun) -> Review:
     judged = Review.load(Handoffs(workspace).review)
     if judged.run_id != run.run_id:
