@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The lock constrains rather than lists, so that each platform gets its own build of torch.
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
+INSTALL := $(BIN)/python -m pip install -qq --constraint requirements.lock --editable
 
 .PHONY: install run dashboard test lint bench simulate lock
 

@@ -65,7 +65,7 @@ class History:
     def _previous(self, candidate: Entry) -> Entry | None:
         history = next(filter(None, self._histories(candidate)), [])
         as_large = [entry for entry in history if _reach(entry) >= candidate.sample_size]
-        return (as_large or history or [None])[-1]
+        return next(reversed(as_large or history), None)
 
     def _auto(self, candidate: Entry) -> Entry | None:
         accepts = [a for a in self.acceptances if candidate.benchmark in a.benchmarks]

@@ -42,6 +42,7 @@ def html_report(review: Review, published: Published) -> str:
         # Our own markup, in which the names are escaped.
         retention_curve=Markup(retention_svg(review.retention)),
         published=published_tables(published),
+        published_notes=published.notes,
         ranking=ranking_table(review.ranking) if review.ranking.places else None,
         scorecards=[
             (scorecard_table(card), scorecard_chart(card), detail_tables(card))

@@ -75,7 +75,7 @@ def benchmarks_of(
         if model.benchmarks is not None and name not in model.benchmarks:
             continue
         # Any other form would show the passage, and so be another benchmark.
-        if model.form in benchmark.task.forms and benchmark.form_name != NO_PASSAGE:
+        if model.form and model.form in benchmark.task.forms and benchmark.form_name != NO_PASSAGE:
             taken[name] = replace(benchmark, form_name=model.form)
         # A model that only writes is not given what can be scored only by log-likelihoods.
         elif model.form != _WRITTEN_FORM or benchmark.lm_eval or benchmark.form.generation:
