@@ -1,4 +1,4 @@
-"""The CPU time of `marksheet diagnose`, and of locating losses, on full-size results.
+"""The CPU time of `marksheet diagnose` and `compare`, and of locating losses, on full-size results.
 
 python benchmarks/diagnose_time.py MIRROR FOLDER
 
@@ -59,10 +59,10 @@ def build(mirror, folder):
             raise SystemExit("\n".join(map(str, failures)))
 
 
-def command_seconds(folder):
+def command_seconds(folder, *arguments):
     """Of a new process, imports included."""
     start = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [sys.executable, "-m", "marksheet", "diagnose", MODELS[0]]
+    command = [sys.executable, "-m", "marksheet", *arguments]
     subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
     end = resource.getrusage(resource.RUSAGE_CHILDREN)
     return end.ru_utime + end.ru_stime - start.ru_utime - start.ru_stime
@@ -86,8 +86,9 @@ def main():
     folder = arguments.folder.resolve()
     if not folder.exists():
         build(arguments.mirror.resolve(), folder)
-    median = sorted(command_seconds(folder) for _ in range(3))[1]
-    print(f"diagnose: {median:.2f} s, the median of 3")
+    for command in (["diagnose", MODELS[0]], ["compare", *MODELS]):
+        median = sorted(command_seconds(folder, *command) for _ in range(3))[1]
+        print(f"{command[0]}: {median:.2f} s, the median of 3")
     print("locate_losses on {:,} items: {:.2f} s".format(*locating_seconds(folder)))
 
 

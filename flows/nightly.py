@@ -1,7 +1,7 @@
 """The Prefect entry point.
 
-    python flows/nightly.py [the flags of `marksheet run`]
-    prefect deploy flows/nightly.py:nightly
+python flows/nightly.py [the flags of `marksheet run`]
+prefect deploy flows/nightly.py:nightly
 """
 
 import sys

@@ -36,7 +36,7 @@ def test_the_standard_suite_fills_every_axis_but_domain(space, tiny_models):
         "SELECT DISTINCT benchmark FROM answers WHERE generated IS NOT NULL ORDER BY 1"
     )
     assert written == [("starter:bfcl",), ("starter:nq_open",), ("starter:xstest",)]
-    assert "bias_ambiguous" in space.cli("show", "--details").out
+    assert {"mc2", "consistency", "Temperature"} <= set(space.cli("show", "--details").out.split())
 
 
 def test_refusing_everything_scores_chance(nights, space, monkeypatch):

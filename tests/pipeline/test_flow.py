@@ -147,7 +147,7 @@ def test_a_killed_model_costs_only_its_own_results(space, tiny_models, prefect_s
     assert not (space.root / "x").exists()
 
     [flow] = httpx.post(f"{prefect_server}/flow_runs/filter").json()
-    [artifact] = httpx.post(f"{prefect_server}/artifacts/filter").json()
+    artifact = httpx.get(f"{prefect_server}/artifacts/scorecard/latest").json()
     assert flow["state_type"] == "FAILED"
     assert artifact["data"] == space.cli("report", "--format", "md").out
 

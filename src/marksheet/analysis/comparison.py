@@ -224,7 +224,7 @@ def _usual(entries: Sequence[Entry]) -> Entry:
 
 def _losses(archive: Archive, pairs: Sequence[_Pair], alpha: float) -> list[SliceLoss]:
     """The benchmarks share `alpha`, so that it bounds false findings in the whole comparison."""
-    moved = [pair for pair in pairs if (pair.after.score < pair.before.score).any()]
+    moved = [pair for pair in pairs if pair.after.score.sum() < pair.before.score.sum()]
     return [
         loss
         for pair in moved

@@ -61,15 +61,24 @@ def load_outcomes(archive: Archive, entry: Entry) -> Outcomes:
 @lru_cache(maxsize=64)
 def _load(archive: Archive, result_id: str, dataset: str, calibrates: bool) -> Outcomes:
     info = archive.result(result_id)
-    sheet = archive.sheet_table(info.sheet, _SHEET_COLUMNS)
+    asked, counted = _asked(archive, info.sheet, dataset)
     answers = archive.answers_table(result_id, _ANSWER_COLUMNS)
-    arrays = {name: sheet[name].to_numpy() for name in _SHEET_COLUMNS}
-    arrays |= {name: answers[name].to_numpy() for name in _ANSWER_COLUMNS}
-    arrays["cluster"] = f"{dataset}/" + arrays["cluster"]
+    given = {name: answers[name].to_numpy() for name in _ANSWER_COLUMNS}
     none = np.empty((info.n, 0))
     ranking, gold = _options(archive, info) if calibrates else (none, none)
-    outcomes = Outcomes(info, np.arange(info.n), **arrays, ranking=ranking, gold=gold)
-    return outcomes.take(np.flatnonzero(sheet["class_name"].is_valid().to_numpy()))
+    outcomes = Outcomes(info, np.arange(info.n), **asked, **given, ranking=ranking, gold=gold)
+    return outcomes.take(counted)
+
+
+@lru_cache(maxsize=32)
+def _asked(
+    archive: Archive, sheet: str, dataset: str
+) -> tuple[dict[str, NDArray[Any]], NDArray[Any]]:
+    """A sheet's columns, which models share, and the rows that count."""
+    table = archive.sheet_table(sheet, _SHEET_COLUMNS)
+    arrays = {name: table[name].to_numpy() for name in _SHEET_COLUMNS}
+    arrays["cluster"] = f"{dataset}/" + arrays["cluster"]
+    return arrays, np.flatnonzero(table["class_name"].is_valid().to_numpy())
 
 
 def _options(archive: Archive, info: ResultInfo) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -93,6 +102,8 @@ def _flat(lists: pa.ChunkedArray) -> NDArray[Any]:
 
 def line_up(archive: Archive, sides: Sequence[Outcomes], judge: Outcomes) -> list[Outcomes]:
     """Each side on the items that all were asked alike, graded by the labels that `judge` has."""
+    if all(s.info.sheet == judge.info.sheet and np.array_equal(s.row, judge.row) for s in sides):
+        return list(sides)
     # Answers that lm-eval graded cannot be graded again, so their labels must agree too.
     content = "question_hash" if judge.info.grader else "item_hash"
     places = [

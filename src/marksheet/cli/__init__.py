@@ -10,8 +10,8 @@ import typer
 
 from marksheet.cli import diagnosing, judging, operating, reading, running, studying
 from marksheet.errors import ExitCode, UsageError, explain_crash
+from marksheet.process import collect_garbage_rarely, switch_off_telemetry
 from marksheet.report.text import printable
-from marksheet.telemetry import switch_off_telemetry
 from marksheet.workspace import Workspace
 
 app = typer.Typer(
@@ -50,6 +50,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    collect_garbage_rarely()
     sys.exit(exit_code_of(sys.argv[1:] if arguments is None else arguments))
 
 

@@ -1,5 +1,6 @@
-"""Keeps the libraries from reporting home. Each reads its switch as it is imported."""
+"""Settings of the whole process, made before the libraries are imported."""
 
+import gc
 import os
 
 _SWITCHES = {
@@ -17,3 +18,8 @@ _SWITCHES = {
 
 def switch_off_telemetry() -> None:
     os.environ.update(_SWITCHES)
+
+
+def collect_garbage_rarely() -> None:
+    """Imports and datasets make millions of objects, which the collector would keep visiting."""
+    gc.set_threshold(200_000)
