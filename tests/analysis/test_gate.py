@@ -12,6 +12,7 @@ def test_a_regression_stands_until_it_is_accepted(nights, space):
     assert (row.verdict, row.right_to_wrong, row.wrong_to_right) == ("regressed", 30, 2)
     assert (row.delta, row.baseline_run_id) == (pytest.approx(-0.14), first.run_id)
     assert row.early_warning < 0
+    assert verdict(space.store.run(), "calibration").right_to_wrong is None
     assert verdict(nights.night()).standing == 2
     gate = space.cli("gate")
     assert gate.code == 1

@@ -24,6 +24,7 @@ from marksheet.stats import (
 )
 from marksheet.store.archive import Archive
 from marksheet.store.runs import STARTER_PREFIX, Entry, Level, VerdictRow
+from marksheet.tasks.catalog import CALIBRATION
 
 Outcome = Literal["regressed", "inconclusive", "not_comparable", "fine"]
 
@@ -168,8 +169,11 @@ def _early_warning(pairs: Sequence[_Pair]) -> EarlyWarning | None:
 def _row(seen: Judgement, pairs: Sequence[_Pair]) -> VerdictRow:
     base, warning = _usual([pair.base for pair in pairs]), _early_warning(pairs)
     metric = {"benchmark": pairs[0].after.info.metrics[0], "overall": "right_or_wrong"}
+    shown = set(VerdictRow.model_fields)
+    if (seen.level, seen.name) == ("axis", CALIBRATION):
+        shown -= {"right_to_wrong", "wrong_to_right"}  # probabilities do not flip
     return VerdictRow(
-        **{name: value for name, value in asdict(seen).items() if name in VerdictRow.model_fields},
+        **{name: value for name, value in asdict(seen).items() if name in shown},
         model=pairs[0].candidate.model,
         metric=metric.get(seen.level, "above_chance"),
         baseline_model=base.model,

@@ -130,7 +130,9 @@ def _conclusion(
         return "inconclusive", about(*_UNSETTLED)
     if about("not_comparable"):
         return "not_comparable", about("not_comparable", "fine")
-    return "fine", about("fine") if len(comparisons) == 1 else "Nothing regressed in any model."
+    return "fine", about("fine") if len(
+        comparisons
+    ) == 1 else "Nothing gated regressed in any model."
 
 
 def _caveats(run: Manifest) -> list[str]:

@@ -40,7 +40,7 @@ def _verdict_sentence(comparison: Comparison) -> str:
         return f"{model} is unchanged: its answers are those of {comparison.baseline}{apart}."
     if composite.verdict == "inconclusive":
         return (
-            f"{model} is inconclusive {against}{apart}: nothing regressed, but the composite "
+            f"{model} is inconclusive {against}{apart}: nothing gated regressed, but the composite "
             f"{_moved(composite)}, which does not rule out a drop."
         )
     return f"{model} {composite.verdict} {against}{apart}: the composite {_moved(composite)}."
@@ -60,6 +60,8 @@ def remark(row: VerdictRow) -> str:
             if settles
             else "too small to settle at this tolerance"
         )
+    if row.level == "axis" and row.verdict == "regressed":
+        remarks.append("an axis is shown, not gated")
     if row.level == "benchmark" and row.verdict != "not_comparable":
         remarks += [] if row.gated else ["advisory"]
         remarks += [f"{row.left_out:,} items not on both sides"] if row.left_out else []

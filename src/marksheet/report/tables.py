@@ -168,8 +168,10 @@ def _verdict_cells(row: VerdictRow) -> list[str]:
         points(row.delta, signed=True),
         f"{points(row.low, signed=True)} to {points(row.high, signed=True)}",
         "<.001" if row.p_adjusted < 0.001 else f"{row.p_adjusted:.3f}",
-        str(row.right_to_wrong),
-        str(row.wrong_to_right),
+        *(
+            "" if flips is None else str(flips)
+            for flips in (row.right_to_wrong, row.wrong_to_right)
+        ),
         "" if row.early_warning_z is None else f"{round(row.early_warning_z, 1) + 0.0:+.1f}",
         points(row.smallest_drop) or "none",
     ]

@@ -1,6 +1,6 @@
 """The CPU time of `marksheet diagnose` and `compare`, and of locating losses, on full-size results.
 
-python benchmarks/diagnose_time.py MIRROR FOLDER
+python -m benchmarks.analysis_time MIRROR FOLDER
 
 FOLDER becomes a workspace in which two scripted models have answered the whole standard suite.
 It is built once, and used again if it is there.
@@ -44,7 +44,6 @@ class Guesser:
 
 
 def build(mirror, folder):
-    sys.path.insert(0, str(Path(__file__).parent.parent))
     from tests.workspaces import Space
 
     folder.mkdir(parents=True)
