@@ -2,6 +2,7 @@
 
 import codecs
 import datetime
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,6 +87,10 @@ def parse_yaml(text: str, shown_as: str, *, text_only: bool = False) -> YamlFile
         return YamlFile(shown_as, data, YAML(typ=kind, pure=True).compose(text))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
+        if pasted := re.search(r"(?m)(^ *|:)\xa0", text):
+            line = text.count("\n", 0, pasted.end()) + 1
+            cure = "this is a no-break space, as pasted text has. Type a plain space."
+            raise UsageError(f"{shown_as}, line {line}: {cure}") from None
         raise UsageError(f"{shown_as}, line {line}: {_explain_syntax(error)}") from None
     except (YAMLError, ValueError) as error:
         cause = str(error).splitlines()[0]

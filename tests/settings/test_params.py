@@ -34,6 +34,7 @@ def benchmarks(text):
         ("models:\n  m: {id: x, form: genrate}\n", 'Did you mean "generate"?'),
         (MODELS + "  m: {id: y}\n", 'line 3: found duplicate key "m"'),
         ("models:\n\tm: {id: x}\n", "line 2: YAML does not allow a tab"),
+        (MODELS + "limit:\xa08\ngate: {}\n", "line 3: this is a no-break space"),
         (MODELS + "limit: 0\n", "line 3: limit should be greater than or equal to 1"),
         (MODELS + "limit: true\n", "line 3: limit"),
         (MODELS + "gate: {tolerance: .nan}\n", "line 3: gate.tolerance"),
