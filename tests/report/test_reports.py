@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from rich.console import Console
 
 from marksheet.report.text import markdown_text
 
@@ -65,6 +66,13 @@ def test_junit_fails_where_the_gate_does(regressed, tmp_path):
 def test_the_terminal_is_not_steered(regressed):
     shown = regressed.cli("show", "--details").out
     assert HOSTILE.replace("\x1b", r"\x1b") in shown
+
+
+def test_a_narrow_terminal_breaks_no_name_or_number(regressed, monkeypatch):
+    monkeypatch.setattr("marksheet.cli.printing._console", lambda: Console(width=40))
+    lines = regressed.cli("gate").out.splitlines()
+    assert any(line.startswith("calibration (axis)") for line in lines)
+    assert any(line.startswith("arc_easy ") and "-20.2 to -9.8" in line for line in lines)
 
 
 def test_query_formats(space):

@@ -38,12 +38,23 @@ def print_table(table: Table) -> None:
     for line in table.above:
         say(line)
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    console, least_width = _console(), 0
     for place, column in enumerate(table.columns):
-        side = "right" if place in table.right else "left"
-        grid.add_column(Text(printable(column)), justify=side, overflow="fold")  # type: ignore[arg-type]
+        is_number = place in table.right
+        cells = [column, *(row[place] for row in table.rows)]
+        # A name or a number that is broken over two lines reads as another.
+        whole = place == 0 or is_number
+        parts = cells if whole else [word for cell in cells for word in cell.split()]
+        least_width += max(map(len, parts), default=0) + 2
+        heading = Text(printable(column))
+        grid.add_column(
+            heading, justify="right" if is_number else "left", no_wrap=whole, overflow="fold"
+        )
+    if least_width > console.width:
+        console.width = _UNLIMITED
     for row in table.rows:
         grid.add_row(*(Text(printable(cell), _STYLES.get(cell, "")) for cell in row))
-    _console().print(grid)
+    console.print(grid)
     for line in table.below:
         say(line, "dim")
 
