@@ -13,7 +13,7 @@ SOURCE = ROOT / "src" / "marksheet"
 # Each may import only those before it, and the modules that lie directly in the package.
 LAYERS = [
     *("settings", "datasets", "validation", "tasks", "engine", "backends", "pruning"),
-    *("stats", "store", "analysis", "report", "pipeline", "dashboard", "cli"),
+    *("stats", "store", "analysis", "report", "exchange", "pipeline", "dashboard", "cli"),
 ]
 
 

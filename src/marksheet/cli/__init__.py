@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from marksheet.cli import diagnosing, judging, operating, reading, running, studying
+from marksheet.cli import diagnosing, exchanging, judging, operating, reading, running, studying
 from marksheet.errors import ExitCode, UsageError, explain_crash
 from marksheet.process import collect_garbage_rarely, switch_off_telemetry
 from marksheet.report.text import printable
@@ -28,6 +28,8 @@ for command in (
     *(studying.prune, studying.compression, studying.published),
 ):
     app.command()(command)
+for name, command in exchanging.COMMANDS.items():
+    app.command(name)(command)
 app.command(hidden=True)(running.stage)
 app.add_typer(operating.store_app, name="store")
 

@@ -1,13 +1,20 @@
 """params.yaml as typed settings."""
 
 from marksheet.settings.params_file import ParamsFile, add_model, parse_params, read_params
-from marksheet.settings.schema import BenchmarkSettings, GateSettings, ModelSettings, Settings
+from marksheet.settings.schema import (
+    BenchmarkSettings,
+    GateSettings,
+    ModelSettings,
+    ScheduleSettings,
+    Settings,
+)
 
 __all__ = [
     "BenchmarkSettings",
     "GateSettings",
     "ModelSettings",
     "ParamsFile",
+    "ScheduleSettings",
     "Settings",
     "add_model",
     "parse_params",

@@ -1,7 +1,10 @@
 """Every key of params.yaml. Tolerances and floors are in points, as people are shown them."""
 
 import re
+from datetime import UTC, datetime
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -37,6 +40,28 @@ def _check_device(device: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
         raise ValueError(f'"{device}" is not a device. Use auto, cpu, mps, cuda or cuda:N.')
     return device
+
+
+def _check_cron(cron: str) -> str:
+    from cronsim import CronSim, CronSimError
+
+    example = 'Give minute, hour, day, month and weekday: "0 2 * * *" is every day at 02:00.'
+    if len(cron.split()) != 5:
+        raise ValueError(f'"{cron}" does not have five fields. {example}')
+    try:
+        next(CronSim(cron, datetime.now(UTC)))
+    except (CronSimError, StopIteration) as error:
+        raise ValueError(f'"{cron}" names no time ({error or "never"}). {example}') from None
+    return " ".join(cron.split())
+
+
+def _check_timezone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        nearest = get_close_matches(name, available_timezones(), n=1)
+        cure = f'Did you mean "{nearest[0]}"?' if nearest else "Name one like Europe/Berlin."
+        raise ValueError(f'"{name}" is not a time zone. {cure}') from None
 
 
 def _not_yes_or_no(value: object) -> object:
@@ -135,6 +160,17 @@ class GateSettings(Section):
     tolerance: Amount = 1.0
 
 
+class ScheduleSettings(Section):
+    cron: Annotated[str, AfterValidator(_check_cron)]
+    timezone: Annotated[str, AfterValidator(_check_timezone)] = "UTC"
+    # Left out, it is the workspace's own `limit`; null means every item.
+    limit: Count | None = None
+
+
+class RaySettings(Section):
+    address: Annotated[str, Field(min_length=1)] | None = None
+
+
 class Settings(Section):
     models: dict[Key, ModelSettings]
     benchmarks: dict[Key, BenchmarkSettings] | None = None
@@ -142,5 +178,7 @@ class Settings(Section):
     limit: Count | None = None
     data: DataSettings = DataSettings()
     gate: GateSettings = GateSettings()
+    schedule: ScheduleSettings | None = None
+    ray: RaySettings = RaySettings()
     # Files of paper-reported results.
     published: Annotated[list[str], BeforeValidator(_as_list)] = []

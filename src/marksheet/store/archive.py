@@ -16,7 +16,7 @@ from marksheet.hashing import digest
 from marksheet.records import Record
 from marksheet.store import tables
 from marksheet.store.results import Answer, Question, ResultInfo
-from marksheet.store.runs import Acceptance, Manifest, timed_id
+from marksheet.store.runs import Acceptance, Manifest, Notification, timed_id
 
 FORMAT = 1
 _HEADER = b"marksheet"
@@ -60,6 +60,13 @@ class Archive:
         name = timed_id(acceptance.accepted_at)
         _write_record(self.root / "accepts" / f"{name}.json", acceptance)
 
+    def add_notification(self, notification: Notification) -> None:
+        _write_record(self._notification(notification.run_id), notification)
+
+    def notification(self, run_id: str) -> Notification | None:
+        path = self._notification(run_id)
+        return _read_record(path, Notification) if path.exists() else None
+
     def has_run(self, run_id: str) -> bool:
         return self._run(run_id).exists()
 
@@ -102,6 +109,9 @@ class Archive:
 
     def _run(self, run_id: str) -> Path:
         return self.root / "runs" / f"{run_id}.json"
+
+    def _notification(self, run_id: str) -> Path:
+        return self.root / "notifications" / f"{run_id}.json"
 
     def _result(self, result_id: str) -> Path:
         return self.root / "results" / f"{result_id}.parquet"

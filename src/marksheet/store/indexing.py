@@ -16,7 +16,7 @@ from marksheet.store.connection import Connection, attached
 from marksheet.store.runs import Entry, Manifest
 
 # Raise this when schema.sql changes: a file of another layout is made anew from the archive.
-LAYOUT = 1
+LAYOUT = 2
 _NESTED = {"subject", "environment", "scores", "slices", "calibration"}
 
 
@@ -60,7 +60,8 @@ def _add_run(database: Connection, archive: Archive, run: Manifest) -> None:
             )
 
     times = {"started_at": _naive(run.started_at), "finished_at": _naive(run.finished_at)}
-    insert("runs", [run.model_dump(include={"status", "trial", "replays", "data_hash"}) | times])
+    facts = run.model_dump(include={"status", "trial", "replays", "data_hash", "imported"})
+    insert("runs", [facts | times | {"scheduled": run.flags.scheduled}])
     insert("scorecards", [row.model_dump() for row in run.scorecards])
     insert("verdicts", [row.model_dump() for row in run.verdicts])
     insert("failures", [row.model_dump() for row in run.failures])

@@ -33,6 +33,8 @@ class Flags(Record):
     # An earlier checkpoint that a backfill scores for the one chosen model.
     checkpoint: str | None = None
     step: int | None = None
+    # Started by the schedule, so that nobody is there to see a fall-back to starter data.
+    scheduled: bool = False
 
 
 class ModelPin(Record):
@@ -199,6 +201,8 @@ class Manifest(Record):
     trial: bool
     # The run whose pins were used in place of the day's.
     replays: str | None = None
+    # The format that it was imported from, such as "lm-eval"; None for a run of the pipeline.
+    imported: str | None = None
     params: str
     flags: Flags
     # Equal for two runs that were asked the same of the same models and data.
@@ -213,6 +217,22 @@ class Manifest(Record):
     notes: list[str] = []
     scorecards: list[ScorecardRow] = []
     verdicts: list[VerdictRow] = []
+
+
+class Notification(Record):
+    """One attempt to tell people about a run. It holds no address, since those carry tokens."""
+
+    run_id: str
+    sent_at: datetime
+    kind: Literal["regression", "failure", "recovery", "standing"]
+    title: str
+    body: str
+    # What was wrong as of this run: the next run announces what differs from it.
+    regressions: list[str]
+    failures: list[str]
+    # By the service's name, such as "Slack".
+    delivered: list[str]
+    undelivered: list[str]
 
 
 class Acceptance(Record):

@@ -5,7 +5,7 @@ CREATE TABLE internal.version (format INTEGER, layout INTEGER);
 
 CREATE TABLE internal.runs (
     run_id VARCHAR, started_at TIMESTAMP, status VARCHAR, trial BOOLEAN, finished_at TIMESTAMP,
-    replays VARCHAR, data_hash VARCHAR
+    replays VARCHAR, data_hash VARCHAR, imported VARCHAR, scheduled BOOLEAN
 );
 
 CREATE TABLE internal.entries (

@@ -1,0 +1,41 @@
+"""When the schedule calls for a run, and whether one is late."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from marksheet.settings import ScheduleSettings
+
+_GRACE = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class Overdue:
+    # The first scheduled time that has no run.
+    due_at: datetime
+
+    @property
+    def sentence(self) -> str:
+        return (
+            f"The run due at {self.due_at:%Y-%m-%d %H:%M} UTC is overdue: nothing has been "
+            "published since. Check that `marksheet serve` is running."
+        )
+
+
+def next_due(schedule: ScheduleSettings, after: datetime) -> datetime:
+    return next(CronSim(schedule.cron, after.astimezone(ZoneInfo(schedule.timezone)))).astimezone(
+        UTC
+    )
+
+
+def overdue(
+    schedule: ScheduleSettings | None, started_at: datetime, took: timedelta, now: datetime
+) -> Overdue | None:
+    """Given the latest run. The next is allowed twice as long as that one took, and a grace."""
+    if schedule is None:
+        return None
+    # A time that fell while that run went on was skipped, since runs never overlap.
+    due_at = next_due(schedule, started_at + took)
+    return Overdue(due_at) if now > due_at + 2 * took + _GRACE else None
