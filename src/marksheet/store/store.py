@@ -79,20 +79,20 @@ class Store:
         raise UsageError(f'There is no run "{name}". {suggest(name, run_ids[-5:])}')
 
     def latest_run(self) -> Manifest | None:
-        rows = self._select(
+        rows = self.select(
             "SELECT run_id FROM runs WHERE NOT trial ORDER BY started_at DESC LIMIT 1"
         )
         return self.archive.manifest(rows[0][0]) if rows else None
 
     def models(self) -> list[str]:
-        return [row[0] for row in self._select("SELECT DISTINCT model FROM scores ORDER BY 1")]
+        return [row[0] for row in self.select("SELECT DISTINCT model FROM scores ORDER BY 1")]
 
     def series(self, model: str) -> list[Entry]:
         """The model's entries without trials: by training step, then time.
 
         An entry without a step follows all that came before it.
         """
-        rows = self._select(
+        rows = self.select(
             """SELECT record FROM internal.entries JOIN runs USING (run_id)
                WHERE model = ? AND NOT trial
                ORDER BY coalesce(step, max(step) OVER (ORDER BY started_at), -1), started_at,
@@ -102,14 +102,14 @@ class Store:
         return [Entry.model_validate_json(row[0]) for row in rows]
 
     def past_verdicts(self, model: str) -> list[PastVerdict]:
-        rows = self._select(
+        rows = self.select(
             "SELECT run_id, level, name, verdict, gated FROM verdicts WHERE model = ?", [model]
         )
         return [PastVerdict(*row) for row in rows]
 
     def has_had_real(self, dataset: str) -> bool:
         sql = "SELECT 1 FROM internal.entries WHERE dataset = ? AND edition <> 'starter' LIMIT 1"
-        return bool(self._select(sql, [dataset]))
+        return bool(self.select(sql, [dataset]))
 
     def query(self, sql: str) -> Rows:
         """Run a user's SQL on the public views, read-only."""
@@ -138,7 +138,8 @@ class Store:
             self._last_seen = (stamp, indexed_runs(self.database))
         return self._last_seen[1]
 
-    def _select(self, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+    def select(self, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        """Rows of the product's own SQL, with `values` bound; none while the store is empty."""
         if not self.database.exists() and not self.archive.run_ids():
             return []
         self.refresh()
