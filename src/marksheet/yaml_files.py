@@ -24,6 +24,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 @dataclass(frozen=True)
 class YamlFile:
     shown_as: str
+    text: str
     data: Any
     root: Node | None
 
@@ -84,7 +85,7 @@ def parse_yaml(text: str, shown_as: str, *, text_only: bool = False) -> YamlFile
     kind = "base" if text_only else "safe"
     try:
         data = YAML(typ=kind, pure=True).load(text)
-        return YamlFile(shown_as, data, YAML(typ=kind, pure=True).compose(text))
+        return YamlFile(shown_as, text, data, YAML(typ=kind, pure=True).compose(text))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         if pasted := re.search(r"(?m)(^ *|:)\xa0", text):

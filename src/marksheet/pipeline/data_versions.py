@@ -65,6 +65,20 @@ class DataVersions:
                 shutil.copyfile(path, scratch)
         return True
 
+    def push(self, files: set[str], folder_hashes: set[str]) -> None:
+        """Whichever of them the cache has."""
+        from dvc_data.hashfile.hash_info import HashInfo
+
+        listed = {md5 for name in folder_hashes for md5 in (self.listing(name) or {}).values()}
+        cache = self._repo.cache.local
+        held = [
+            HashInfo("md5", md5)
+            for md5 in files | folder_hashes | listed
+            if _keep_if_sound(Path(cache.oid_to_path(md5)), md5)
+        ]
+        if held and (failed := self._repo.cloud.push(held).failed):
+            raise OSError(f"{len(failed)} dataset files were not taken")
+
     def _obtain(self, md5: str) -> Path | None:
         from dvc_data.hashfile.hash_info import HashInfo
 

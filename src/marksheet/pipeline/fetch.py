@@ -88,8 +88,7 @@ class _Fetcher:
                 self.lost.add(name)
 
     def obtain(self, name: str, mirror: Path | None) -> HeldDataset:
-        folder = self.workspace.data / name
-        held = None if self.run.flags.refetch else verify_release(folder)
+        held = None if self.run.flags.refetch else self._held_or_last_used(name)
         try:
             if not (mirror and self._take_from_mirror(name, mirror, held)):
                 self._take_from_network(name, held)
@@ -106,7 +105,7 @@ class _Fetcher:
         from marksheet.datasets.own import read_own_file
 
         path, folder = self.workspace.resolve(file.path), self.workspace.data / name
-        held = verify_release(folder)
+        held = verify_release(folder) if path.exists() else self._held_or_last_used(name)
         if held and not path.exists() and held.origin == f"file: {path.name}":
             self.progress.warn(f"{file.path} is not here, so its copy in data/ is scored.")
         else:
@@ -119,6 +118,21 @@ class _Fetcher:
             titles = ", ".join(DATASETS[name].title for name in self.unavailable)
             first = next(iter(self.unavailable.values()))
             self.progress.warn(f"{first}\nUntil then, starter sets stand in for: {titles}.")
+
+    def _held_or_last_used(self, name: str) -> ReleaseInfo | None:
+        """The history that a sync brought names a version, even where dvc.lock is not shared."""
+        folder = self.workspace.data / name
+        if (held := verify_release(folder)) or name in self.lost:
+            return held
+        store = open_store(self.workspace)
+        for run_id in reversed(store.archive.run_ids() if store.has_had_real(name) else []):
+            past = store.archive.manifest(run_id)
+            files = next((data.files for data in past.datasets if data.name == name), None)
+            if files and not past.trial:
+                if self.versions.restore(files, folder):
+                    self.progress.say(f"{name}: restored the version of run {run_id}.")
+                break
+        return verify_release(folder)
 
     def _held(self, name: str) -> HeldDataset:
         folder = self.workspace.data / name
@@ -188,6 +202,8 @@ class _Fetcher:
         return saved
 
     def _starter(self, name: str, cause: SourceUnavailable) -> HeldDataset:
+        if self.run.flags.scheduled:
+            raise DataError(f"{cause}\nIn a scheduled run, no starter set stands in.") from cause
         had_it = name in self.lost or verify_release(self.workspace.data / name) is not None
         if had_it or open_store(self.workspace).has_had_real(name):
             raise DataError(

@@ -17,6 +17,8 @@ from marksheet.pipeline.data_versions import locked_hash
 from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
 from marksheet.pipeline.evaluate import conclude
 from marksheet.pipeline.handoffs import Evaluated, Fetched, Handoffs, OpenRun, Plan
+from marksheet.pipeline.notifying import notify_of_error, notify_of_run
+from marksheet.pipeline.remote import RemoteError, sync
 from marksheet.progress import Progress
 from marksheet.report.markdown import markdown_report
 from marksheet.store.runs import Flags
@@ -57,7 +59,7 @@ class _Logged:
 
 
 def _may_pass(_task: Any, _task_run: Any, state: State[Any]) -> bool:
-    return isinstance(state.result(raise_on_failure=False), DvcCommandError)
+    return isinstance(state.result(raise_on_failure=False), DvcCommandError | RemoteError)
 
 
 # DVC and the store decide what is done again; Prefect's cache would not see a file change.
@@ -114,9 +116,20 @@ def publish(project: DvcProject) -> None:
 
 
 @task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
-def transfer(project: DvcProject, name: str) -> None:
-    # A pull only fills the cache: `fetch` puts files in place, and keeps one that was edited.
-    project.run({"pull": "fetch", "push": "push"}[name], "data", progress=_Logged())
+def transfer(project: DvcProject, name: str) -> list[str]:
+    """The history, then the datasets. Returns what could not be copied."""
+    synced = sync(project.workspace, send=name == "push")
+    if synced.runs_received:
+        _Logged().say(f"Runs taken from the remote: {len(synced.runs_received)}.")
+    if locked_hash(project.workspace):
+        # A pull only fills the cache: `fetch` puts files in place, and keeps one that was edited.
+        project.run({"pull": "fetch", "push": "push"}[name], "data", progress=_Logged())
+    return synced.problems
+
+
+@task(name="notify", timeout_seconds=600, **_UNCACHED)
+def tell(workspace: Workspace, judged: Review) -> None:
+    notify_of_run(workspace, judged, _Logged())
 
 
 @task(name="gate", timeout_seconds=_HOUR, **_UNCACHED)
@@ -131,15 +144,25 @@ def judge(workspace: Workspace, run: OpenRun) -> Review:
 
 
 @flow(name="marksheet", persist_result=False)
-def nightly(workspace: str = ".", flags: Flags | None = None, gate: bool = False) -> Review:
+def nightly(
+    workspace: str = ".", flags: Flags | None = None, gate: bool = False, notify: bool = True
+) -> Review:
     """Score what changed, publish it and judge it. With `gate`, a regression fails the flow."""
-    here = Workspace.find(Path(workspace))
+    here, flags, run = Workspace.find(Path(workspace)), flags or Flags(), None
     with lifecycle.exclusive(here):
-        run = lifecycle.prepare_run(here, flags or Flags())
-        project = DvcProject.of(here)
-        lifecycle.open_run(here, run)
-        _run_stages(project, run)
-        judged = judge(here, run)
+        try:
+            run = lifecycle.prepare_run(here, flags)
+            project = DvcProject.of(here)
+            lifecycle.open_run(here, run)
+            _run_stages(project, run)
+            judged = judge(here, run)
+        except Exception as raised:
+            error = explain_crash(raised, here.log)
+            if notify and (run.announced if run else flags.trial is None):
+                notify_of_error(here, run and run.run_id, str(error), _Logged())
+            raise error from None
+        if notify and run.announced:
+            tell(here, judged, return_state=True)
         if not run.trial:
             _exchange(project, "push")
     if judged.status != "complete" or (gate and judged.exit_code() != ExitCode.DONE):
@@ -150,8 +173,8 @@ def nightly(workspace: str = ".", flags: Flags | None = None, gate: bool = False
 def _run_stages(project: DvcProject, run: OpenRun) -> None:
     workspace, name = project.workspace, "pull"
     try:
-        if note := _exchange(project, "pull"):
-            run.model_copy(update={"notes": [note]}).save(Handoffs(workspace).open_run)
+        if notes := _exchange(project, "pull"):
+            run.model_copy(update={"notes": notes}).save(Handoffs(workspace).open_run)
         for name in project.stages:
             if name.startswith("evaluate@"):
                 # Its failure is in its output, for `publish` to report.
@@ -172,14 +195,14 @@ def _run_stages(project: DvcProject, run: OpenRun) -> None:
         raise
 
 
-def _exchange(project: DvcProject, name: str) -> str | None:
-    """A remote that is down costs the night nothing but a warning, which is returned."""
-    if not project.has_remote or locked_hash(project.workspace) is None:
-        return None
+def _exchange(project: DvcProject, name: str) -> list[str]:
+    """A remote that is down costs the night nothing but warnings, which are returned."""
+    if not project.has_remote:
+        return []
     try:
-        transfer(project, name)
-    except (DvcCommandError, TimeoutError) as error:
-        warning = f"The {name} with the DVC remote failed, and the run went on. {error}"
+        warnings = transfer(project, name)
+    except (MarksheetError, OSError) as error:
+        warnings = [f"The {name} with the DVC remote failed, and the run went on. {error}"]
+    for warning in warnings:
         _Logged().warn(warning)
-        return warning
-    return None
+    return warnings

@@ -29,6 +29,11 @@ class OpenRun(Record):
     def trial(self) -> bool:
         return self.flags.trial is not None or self.replays is not None
 
+    @property
+    def announced(self) -> bool:
+        """Whether people are told what comes of it."""
+        return self.asked and not self.trial and not self.flags.checkpoint
+
 
 class HeldDataset(DatasetVersion):
     # From the workspace; None for a starter set.

@@ -33,7 +33,7 @@ def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = F
 
             def run(flags: Flags, gate: bool) -> Review:
                 try:
-                    return nightly(str(workspace.root), flags, gate)
+                    return nightly(str(workspace.root), flags, gate, notify=not backfill)
                 except RunEndedError as ended:
                     return ended.review
 

@@ -59,8 +59,10 @@ def open_store(workspace: Workspace) -> "Store":
 
 def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     """Check the settings and the flags. Nothing is written."""
-    read_params(workspace.params)
-    params, replays = workspace.params.read_text(encoding="utf-8-sig"), None
+    file = read_params(workspace.params)
+    params, replays, schedule = file.text, None, file.settings.schedule
+    if flags.scheduled and schedule and "limit" in schedule.model_fields_set:
+        flags = flags.model_copy(update={"limit": schedule.limit, "full": schedule.limit is None})
     if name := os.environ.get(REPLAY_VARIABLE):
         if flags.trial or flags.limit or flags.full or flags.step is not None:
             raise UsageError(
@@ -69,7 +71,7 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
             )
         past = open_store(workspace).run(name)
         narrowed = flags.model_dump(include={"models", "benchmarks"}, exclude_defaults=True)
-        own = {"rescore": flags.rescore, "data": None, "refetch": False}
+        own = {"rescore": flags.rescore, "data": None, "refetch": False, "scheduled": False}
         params, replays = past.params, past.run_id
         flags = past.flags.model_copy(update=narrowed | own)
     request = Request.of(params, flags)
@@ -97,21 +99,20 @@ def _check_fixed_baseline(workspace: Workspace, request: Request, key: str) -> N
 def open_run(workspace: Workspace, run: OpenRun) -> None:
     abandon_run(workspace, "interrupted", _UNPUBLISHED)
     run.save(Handoffs(workspace).open_run)
-    if run.asked and not run.trial and not run.flags.checkpoint:
+    if run.announced:
         _record(workspace, run)
 
 
 def _record(workspace: Workspace, run: OpenRun) -> None:
-    lasting = run.flags.model_copy(update={"rescore": False, "refetch": False})
+    lasting = run.flags.model_copy(update={"rescore": False, "refetch": False, "scheduled": False})
     recorded = _Recorded(params=digest(run.params), flags=lasting, nonce=run.nonce)
     recorded.save(workspace.state / "flags.json")
 
 
 def open_bare_run(workspace: Workspace, progress: Progress) -> OpenRun:
     """`dvc repro` takes the flags of the last `marksheet run`, until params.yaml changes."""
-    read_params(workspace.params)
+    params = read_params(workspace.params).text
     recorded, flags = _Recorded.load_if_readable(workspace.state / "flags.json"), Flags()
-    params = workspace.params.read_text(encoding="utf-8-sig")
     if replayed := os.environ.get(REPLAY_VARIABLE):
         progress.say(f"Using the settings, data and models of run {replayed}.")
     elif recorded and recorded.flags != flags and recorded.params == digest(params):
@@ -162,11 +163,14 @@ def abandon_run(
     close_run(workspace)
 
 
-def settle_dead_run(workspace: Workspace) -> None:
+def settle_dead_run(workspace: Workspace) -> OpenRun | None:
     """List a run that was killed, so that the one before it does not pass the gate for it."""
     if current_run(workspace) is not None:
         with suppress(BusyError), exclusive(workspace):
+            dead = current_run(workspace)
             abandon_run(workspace, "interrupted", _UNPUBLISHED)
+            return dead
+    return None
 
 
 def _as_typed(flags: Flags) -> str:

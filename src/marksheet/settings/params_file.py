@@ -18,6 +18,10 @@ class ParamsFile:
     settings: Settings
     source: YamlFile
 
+    @property
+    def text(self) -> str:
+        return self.source.text
+
 
 def read_params(path: Path) -> ParamsFile:
     # DVC reads this file too, and only as UTF-8.

@@ -1,0 +1,119 @@
+"""What a run changes in what people were last told: a regression, a failure or a recovery."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from marksheet.analysis.comparison import Comparison
+from marksheet.analysis.review import Review
+from marksheet.analysis.sentences import points, summarise
+from marksheet.store.archive import Archive
+from marksheet.store.inventory import notified_run_ids
+from marksheet.store.runs import Manifest, Notification, VerdictRow
+
+_WORST_SHOWN = 3
+SUMMARY_NAMES = {"composite": "the composite", "overall": "the mean over all items"}
+
+
+@dataclass(frozen=True)
+class News:
+    kind: Literal["regression", "failure", "recovery"]
+    title: str
+    lines: list[str]
+    # The model whose regression is the first thing to look at.
+    model: str | None
+    # What is wrong now, told or not.
+    regressions: list[str]
+    failures: list[str]
+
+
+def news_of(archive: Archive, run: Manifest, review: Review, models: Sequence[str]) -> News | None:
+    """`models` are those that params.yaml lists. None if there is nothing new to tell."""
+    last = next(_told(archive), None)
+    known, failed_before = (last.regressions, last.failures) if last else ([], [])
+    comparisons = [comparison for comparison in review.comparisons if not comparison.starter]
+    rows = {_key(row): row for comparison in comparisons for row in comparison.rows}
+    alarms = [_key(row) for comparison in comparisons for row in comparison.alarms]
+    cleared = [key for key in known if key not in alarms and _clears(archive, rows.get(key))]
+    standing = [key for key in known if key not in cleared and _model(key) in models]
+    new = [key for key in alarms if key not in known]
+    # A run of some models or benchmarks does not show that the others work again.
+    narrowed = bool(run.flags.models or run.flags.benchmarks)
+    failures = review.problems or (failed_before if narrowed else [])
+
+    worse = [c for c in comparisons if any(_model(key) == c.model for key in new)]
+    mended = [c for c in comparisons if any(_model(key) == c.model for key in cleared)]
+    lines = [line for comparison in worse for line in _regression_lines(comparison)]
+    kind: Literal["regression", "failure", "recovery"]
+    if worse:
+        kind, title = "regression", f"{', '.join(c.model for c in worse)} regressed"
+    elif review.problems:
+        how = {"failed": "failed", "interrupted": "was interrupted"}.get(run.status)
+        again = " again" if failed_before else ""
+        kind, title = "failure", f"the run {how or 'is incomplete'}{again}"
+    elif mended:
+        partly = any(_model(key) == c.model for key in standing for c in mended)
+        names = ", ".join(c.model for c in mended)
+        kind, title = "recovery", f"{names} {'partly ' if partly else ''}recovered"
+    elif failed_before and not failures:
+        kind, title = "recovery", "the runs are complete again"
+    else:
+        return None
+    # With only a standing regression, the run's sentence would tell that one as if it were new.
+    if not (worse or mended or review.outcome == "regressed"):
+        lines.append(review.sentence)
+    lines += review.problems
+    lines += [summarise(c) for c in mended if not c.alarms]
+    lines += [f"No longer regressed: {', '.join(cleared)}."] if cleared else []
+    lines += [f"Still standing, as announced before: {', '.join(standing)}."] if standing else []
+    return News(kind, title, lines, worse[0].model if worse else None, standing + new, failures)
+
+
+def news_of_error(archive: Archive, reason: str) -> News:
+    """For a run that did not get as far as a verdict."""
+    last = next(_told(archive), None)
+    title = "the run failed again" if last and last.failures else "the run failed"
+    return News("failure", title, [reason], None, last.regressions if last else [], [reason])
+
+
+def _told(archive: Archive) -> Iterator[Notification]:
+    """Newest first. One that reached nobody does not count, so its news is told again."""
+    found = (archive.notification(run_id) for run_id in reversed(notified_run_ids(archive)))
+    return (notification for notification in found if notification and notification.delivered)
+
+
+def _clears(archive: Archive, row: VerdictRow | None) -> bool:
+    """Not seeing a drop is no recovery if the sample is smaller than the one that showed it."""
+    if row is None or row.verdict == "not_comparable":
+        return False
+    for notification in _told(archive):
+        if archive.has_run(notification.run_id):
+            for past in archive.manifest(notification.run_id).verdicts:
+                if _key(past) == _key(row) and (past.floor_broken or past.verdict == "regressed"):
+                    whole = row.n == row.available
+                    return whole or (row.n or 0) + (row.left_out or 0) >= (past.n or 0)
+    return True
+
+
+def _regression_lines(comparison: Comparison) -> list[str]:
+    lost = [row for row in comparison.rows if row.level == "benchmark" and (row.delta or 0) < 0]
+    lost.sort(key=lambda row: (row.verdict != "regressed", row.delta))
+    return [summarise(comparison)] + [
+        f"- {row.name}: {points(row.delta, signed=True)} points ({points(row.low, signed=True)} "
+        f"to {points(row.high, signed=True)}) on {row.n:,} items, {row.verdict}"
+        for row in lost[:_WORST_SHOWN]
+    ]
+
+
+def _key(row: VerdictRow) -> str:
+    # A benchmark may be called like an axis, or "overall".
+    name = (
+        row.name
+        if row.level == "benchmark"
+        else SUMMARY_NAMES.get(row.level, f"the {row.name} axis")
+    )
+    return f"{row.model} on {name}"
+
+
+def _model(key: str) -> str:
+    return key.partition(" ")[0]
