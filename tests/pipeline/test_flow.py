@@ -2,24 +2,17 @@
 
 import json
 import shutil
-import socket
-import subprocess
-import time
 
 import httpx
 import psutil
 import pytest
 
 from marksheet.pipeline import lifecycle
+from tests.processes import git, wait_for
+from tests.processes import prefect_server as prefect_server
 from tests.workspaces import BIN, finish
 
-
-def wait_for(find, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
+pytestmark = pytest.mark.slow
 
 
 def worker_of(process, key, besides=()):
@@ -30,48 +23,6 @@ def worker_of(process, key, besides=()):
         except psutil.Error:
             continue
     return None
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    return subprocess.run(
-        ["git", *identity, *arguments], cwd=folder, check=True, capture_output=True
-    ).stdout
-
-
-@pytest.fixture
-def prefect_server(space, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    server = space.start(
-        *(
-            "prefect",
-            "server",
-            "start",
-            "--host",
-            "127.0.0.1",
-            "--port",
-            port,
-            "--no-ui",
-            "--no-services",
-        ),
-        PREFECT_HOME=str(tmp_path / "prefect"),
-    )
-    address = f"http://127.0.0.1:{port}/api"
-
-    def healthy():
-        try:
-            return httpx.get(f"{address}/health").is_success
-        except httpx.TransportError:
-            return False
-
-    try:
-        wait_for(healthy)
-        yield address
-    finally:
-        for process in (*psutil.Process(server.pid).children(recursive=True), server):
-            process.kill()
-        server.communicate()
 
 
 def test_a_run_is_reproduced_by_dvc_here_and_in_a_clone(space, tiny_models, tmp_path):
