@@ -56,4 +56,13 @@ class Workspace:
 
     def resolve(self, path: str) -> Path:
         """A path from params.yaml, which counts from the workspace."""
-        return self.root / Path(path).expanduser()
+        stands_in = self._original.is_symlink()
+        return (self._original.readlink() if stands_in else self.root) / Path(path).expanduser()
+
+    def take_paths_from(self, original: "Workspace") -> None:
+        """For a scratch copy, whose params.yaml names files in and around the original."""
+        self._original.symlink_to(original.resolve("."))
+
+    @property
+    def _original(self) -> Path:
+        return self.state / "original"

@@ -12,6 +12,8 @@ from marksheet.store.inventory import notified_run_ids
 from marksheet.store.runs import Manifest, Notification, VerdictRow
 
 _WORST_SHOWN = 3
+# A sample that corrections took a few items from is still as large.
+_SAME_SIZE = 0.9
 SUMMARY_NAMES = {"composite": "the composite", "overall": "the mean over all items"}
 
 
@@ -90,8 +92,7 @@ def _clears(archive: Archive, row: VerdictRow | None) -> bool:
         if archive.has_run(notification.run_id):
             for past in archive.manifest(notification.run_id).verdicts:
                 if _key(past) == _key(row) and (past.floor_broken or past.verdict == "regressed"):
-                    whole = row.n == row.available
-                    return whole or (row.n or 0) + (row.left_out or 0) >= (past.n or 0)
+                    return (row.n or 0) >= _SAME_SIZE * (past.n or 0)
     return True
 
 

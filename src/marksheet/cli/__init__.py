@@ -8,7 +8,16 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from marksheet.cli import diagnosing, exchanging, judging, operating, reading, running, studying
+from marksheet.cli import (
+    diagnosing,
+    exchanging,
+    judging,
+    operating,
+    reading,
+    running,
+    studying,
+    unattended,
+)
 from marksheet.errors import ExitCode, UsageError, explain_crash
 from marksheet.process import collect_garbage_rarely, switch_off_telemetry
 from marksheet.report.text import printable
@@ -25,6 +34,7 @@ for command in (
     *(running.init, running.add, running.run),
     *(reading.show, judging.compare, judging.gate, judging.accept, diagnosing.diagnose),
     *(reading.report, reading.query, reading.dashboard, operating.doctor),
+    *(unattended.serve, unattended.notify_test, unattended.reproduce),
     *(studying.prune, studying.compression, studying.published),
 ):
     app.command()(command)

@@ -21,6 +21,25 @@ def rebuild() -> None:
     print(f"Rebuilt {store.database} from {len(store.archive.run_ids())} runs.")
 
 
+@store_app.command()
+def sync(as_json: AsJson = False) -> None:
+    """Copy to the DVC remote the runs that it lacks, and from it those that are lacking here."""
+    from marksheet.cli.printing import say
+    from marksheet.pipeline import remote
+
+    synced = remote.sync(Workspace.find())
+    if as_json:
+        print(synced.model_dump_json(indent=1))
+    else:
+        received, sent = len(synced.runs_received), len(synced.runs_sent)
+        say(f'Synced with "{synced.remote}". Runs received: {received}; sent: {sent}.')
+        if synced.runs_kept:
+            say(f"Runs that stay here, as they have starter scores: {len(synced.runs_kept)}.")
+        for problem in synced.problems:
+            say(problem, "red")
+    raise typer.Exit(ExitCode.FAILED if synced.problems else ExitCode.DONE)
+
+
 def doctor(as_json: AsJson = False) -> None:
     """Check the installation, settings, models, data and store."""
     from marksheet.cli.printing import say

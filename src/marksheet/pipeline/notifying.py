@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 ADDRESSES_VARIABLE = "MARKSHEET_NOTIFY"
 DASHBOARD_VARIABLE = "MARKSHEET_DASHBOARD_URL"
-_DASHBOARD = "http://127.0.0.1:8501"
 _TONES = {"regression": "failure", "failure": "failure", "recovery": "success"}
 _log = logging.getLogger(__name__)
 
@@ -49,6 +49,12 @@ def check_addresses() -> list[str]:
                 "slack://TOKEN_A/TOKEN_B/TOKEN_C, mailtos://USER:PASSWORD@HOST or json://HOST/PATH."
             )
     return list(named)
+
+
+def dashboard_address(host: str = "127.0.0.1", port: int = 8501) -> str:
+    """As a colleague would type it."""
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
 
 
 def notify_of_run(workspace: Workspace, review: Review, progress: Progress) -> None:
@@ -119,7 +125,7 @@ def _notify(
 
 
 def _link(news: News, run_id: str, listed: bool) -> str:
-    dashboard = (os.environ.get(DASHBOARD_VARIABLE) or _DASHBOARD).rstrip("/")
+    dashboard = (os.environ.get(DASHBOARD_VARIABLE) or dashboard_address()).rstrip("/")
     if news.model:
         return f"{dashboard}/regressions?{urlencode({'candidate': f'{news.model}@{run_id}'})}"
     page = "runs" if news.kind == "failure" else ""

@@ -141,7 +141,7 @@ class Papers:
     def _foreign(self, benchmark: Benchmark, task: StockTask) -> Paper:
         from marksheet.tasks.foreign import load_foreign
 
-        root = self._workspace.root
+        root = self._workspace.resolve(".")
         found = load_foreign(task.name_or_yaml, root, task.metric, task.shots, self._limit)
         # With its recipe's hash, so that results stop pairing when its prompt or grading is edited.
         form = f"lm-eval {Path(task.name_or_yaml).stem} {found.recipe[:6]}"

@@ -103,6 +103,13 @@ def give_missing(
     return copied
 
 
+def copy_run(run: Manifest, source: Archive, target: Archive) -> None:
+    for name in _parts_first(_files_of(run.entries)):
+        with replacing(target.root / name) as scratch:
+            shutil.copyfile(source.root / name, scratch)
+    target.add_run(run)
+
+
 def _lost_parts(archive: Archive, there: set[str], only_here: set[str]) -> set[str]:
     if not any(name.endswith(".parquet") for name in only_here):
         return set()

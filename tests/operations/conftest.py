@@ -1,0 +1,1 @@
+from tests.inbox import inbox  # noqa: F401

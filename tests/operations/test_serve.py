@@ -1,0 +1,206 @@
+import signal
+import time
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import psutil
+import pytest
+from prefect.server.schemas.schedules import CronSchedule
+
+from marksheet.analysis.timetable import next_due, overdue
+from marksheet.pipeline import lifecycle
+from marksheet.settings import ScheduleSettings
+from marksheet.store.runs import Flags
+from tests.processes import free_port, wait_for
+from tests.workspaces import BIN
+
+NOON = datetime(2027, 3, 26, 12, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("cron", ["0 2 * * *", "30 4 * * mon-fri", "0 */6 * * *", "0 9 1 * 0"])
+@pytest.mark.parametrize("timezone", ["UTC", "Asia/Kolkata", "Europe/Berlin"])
+def test_we_and_prefect_read_a_schedule_alike(cron, timezone):
+    # The clocks go forward in Berlin on the second day.
+    theirs = CronSchedule(cron=cron, timezone=timezone)._get_dates_generator(
+        n=8, start=NOON + timedelta(minutes=1)
+    )
+    ours = NOON + timedelta(minutes=1)
+    for due in theirs:
+        ours = next_due(ScheduleSettings(cron=cron, timezone=timezone), ours)
+        assert ours == due.astimezone(UTC)
+
+
+def test_a_run_is_overdue_once_it_has_had_time_to_end():
+    schedule, took = ScheduleSettings(cron="0 2 * * *"), timedelta(hours=1)
+    due = datetime(2027, 3, 27, 2, tzinfo=UTC)
+    assert overdue(schedule, NOON, took, due + timedelta(hours=2)) is None
+    assert overdue(schedule, NOON, took, due + timedelta(hours=3)).due_at == due
+    assert overdue(None, NOON, took, due + timedelta(days=9)) is None
+
+
+@pytest.mark.parametrize(
+    ("schedule", "said"),
+    [
+        (None, 'schedule: {cron: "0 2 * * *"'),
+        ({"cron": "nightly"}, "does not have five fields"),
+        ({"cron": "0 25 * * *"}, "names no time"),
+        ({"cron": "0 2 31 2 *"}, "names no time"),
+        ({"cron": "0 2 * * *", "timezone": "Europe/Berln"}, 'Did you mean "Europe/Berlin"'),
+        ({"cron": "0 2 * * *", "timezone": "../x"}, "is not a time zone"),
+        ({"crom": "0 2 * * *"}, 'Did you mean "cron"'),
+    ],
+)
+def test_serve_explains_a_wrong_schedule(space, schedule, said):
+    space.configure({"m": "m"}, schedule=schedule)
+    ended = space.cli("serve")
+    assert (ended.code, said in ended.err) == (2, True), ended.err
+
+
+@pytest.mark.parametrize(("own", "items"), [({}, 10), ({"limit": None}, 200), ({"limit": 30}, 30)])
+def test_the_schedule_has_its_own_limit(nights, own, items):
+    nights.settings = {"limit": 10, "schedule": {"cron": "0 2 * * *", **own}}
+    assert nights.night([], scheduled=True).entries[0].sample_size == items
+    assert nights.space.sql("SELECT scheduled FROM runs") == [(True,)]
+    bare = lifecycle.open_bare_run(nights.space.workspace, nights.space.told)
+    assert bare.flags == Flags(limit=own.get("limit"), full=items == 200)
+
+
+def test_a_scheduled_run_never_falls_back_to_starter_data(space, tiny_models):
+    space.configure({"m": tiny_models[0]})
+    run = space.run(scheduled=True)
+    assert (run.status, run.entries) == ("failed", [])
+    assert "In a scheduled run, no starter set stands in" in run.failures[0].reason
+
+
+class Serving:
+    def __init__(self, space, tmp_path):
+        self.space, self.log, self.ports = space, tmp_path / "serve.txt", (free_port(), free_port())
+        self.process, self.seen = None, set()
+
+    def start(self, *options):
+        ports = ("--port", str(self.ports[0]), "--prefect-port", str(self.ports[1]))
+        with self.log.open("w") as log:
+            self.process = psutil.Popen([BIN / "marksheet", "serve", *ports, *options], stderr=log)
+
+    def until(self, find):
+        def found():
+            assert self.process.poll() is None, self.log.read_text()
+            self.seen.update(self.process.children(recursive=True))
+            time.sleep(0.3)
+            return find()
+
+        return wait_for(found, 900)
+
+    def said(self, words):
+        return self.until(lambda: words in self.log.read_text())
+
+    def alive(self):
+        def runs(process):
+            try:
+                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+            except psutil.NoSuchProcess:
+                return False
+
+        return list(filter(runs, self.seen))
+
+    def prefect(self, path):
+        return httpx.post(f"http://127.0.0.1:{self.ports[1]}/api/{path}/filter", timeout=60).json()
+
+
+@pytest.fixture
+def serving(space, tmp_path):
+    served = Serving(space, tmp_path)
+    yield served
+    served.seen.add(served.process)
+    for process in served.alive():
+        process.kill()
+
+
+@pytest.mark.slow
+def test_the_schedule_fires_waits_stops_and_catches_up_once(space, tiny_models, serving, inbox):
+    def configure(cron):
+        models = {"m": tiny_models[0], "lost": "./lost"}
+        space.configure(models, data={"mirror": "mirror"}, limit=8, schedule={"cron": cron})
+
+    space.mirror("arc")
+    configure("0 0 29 2 *")
+    serving.start()
+    serving.said("The next run is due")
+    serving.until(lambda: "Streamlit" in (space.root / ".marksheet/serve.log").read_text())
+    assert httpx.get(f"http://127.0.0.1:{serving.ports[0]}", timeout=60).is_success
+    assert "already running" in space.cli("serve").err
+
+    # The new schedule is taken up with no restart, and its run waits for one started by hand.
+    with lifecycle.exclusive(space.workspace):
+        configure("* * * * *")
+        serving.said("waits for the run that is going on")
+        configure("0 0 1 1 *")
+        assert lifecycle.current_run(space.workspace) is None
+    stopped = serving.until(lambda: lifecycle.current_run(space.workspace))
+    serving.until(lambda: any("dvc" in process.cmdline() for process in serving.alive()))
+    serving.process.send_signal(signal.SIGTERM)
+    assert serving.process.wait(300) == 0
+    assert serving.alive() == []
+    assert space.sql("SELECT run_id, status FROM runs") == [(stopped.run_id, "interrupted")]
+    assert inbox.messages == []
+
+    # Three new years have passed.
+    long_ago = datetime.now(UTC) - timedelta(days=1100)
+    space.write(".marksheet/schedule.json", f'{{"until": "{long_ago.isoformat()}"}}')
+    serving.start("--no-dashboard")
+    serving.said("The run is incomplete")
+    run = space.store.run()
+    assert (run.flags.scheduled, [entry.model for entry in run.entries]) == (True, ["m"])
+    [message] = inbox.messages
+    assert message["title"].endswith("the run is incomplete")
+    assert "./lost" in message["message"]
+    serving.until(lambda: "FAILED" in [flow["state_type"] for flow in serving.prefect("flow_runs")])
+    now = datetime.now(UTC)
+    due = [
+        flow
+        for flow in serving.prefect("flow_runs")
+        if stopped.started_at < datetime.fromisoformat(flow["expected_start_time"]) < now
+    ]
+    assert [flow["tags"] for flow in due] == [["catch-up"]]
+    assert len(serving.prefect("deployments")) == 1
+
+    serving.process.kill()
+    wait_for(lambda: not serving.alive())
+
+
+@pytest.mark.slow
+def test_a_run_fires_on_time_and_publishes_on_the_users_own_server(
+    space, tiny_models, serving, tmp_path, monkeypatch
+):
+    home, port = str(tmp_path / "prefect"), serving.ports[1]
+    options = ("--host", "127.0.0.1", "--port", port, "--no-ui")
+    server = space.start("prefect", "server", "start", *options, PREFECT_HOME=home)
+    serving.seen.add(psutil.Process(server.pid))
+    monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{port}/api")
+    monkeypatch.setenv("PREFECT_HOME", home)
+    wait_for(lambda: answers(f"http://127.0.0.1:{port}/api/health"))
+    mirror, schedule = {"mirror": space.mirror("arc")}, {"cron": "* * * * *"}
+    space.configure({"m": tiny_models[0]}, data=mirror, limit=8, schedule=schedule)
+    serving.start("--no-dashboard")
+    serving.said("m has no baseline yet")
+    serving.process.send_signal(signal.SIGINT)
+    assert serving.process.wait(300) == 0
+    assert [process.pid for process in serving.alive()] == [server.pid]
+
+    first = space.store.archive.manifest(space.store.archive.run_ids()[0])
+    assert (first.status, first.flags.scheduled, first.entries[0].sample_size) == (
+        "complete",
+        True,
+        8,
+    )
+    flow = min(serving.prefect("flow_runs"), key=lambda flow: flow["expected_start_time"])
+    assert flow["auto_scheduled"]
+    assert datetime.fromisoformat(flow["expected_start_time"]) <= first.started_at
+    assert serving.prefect("deployments")[0]["paused"]
+
+
+def answers(address):
+    try:
+        return httpx.get(address).is_success
+    except httpx.TransportError:
+        return False
