@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, ValidationError
 from marksheet.errors import suggest
 
 COMPLETIONS, CHAT = "/completions", "/chat/completions"
+CONCURRENT_REQUESTS = 4
 # The routes that each backend may use.
 ENDPOINT_BACKENDS = {
     "openai": (COMPLETIONS, CHAT),
@@ -24,7 +25,7 @@ _UNUSED = {"tokenizer", "tokenizer_backend", "tokenized_requests", "batch_size"}
 class EndpointSettings(BaseModel, frozen=True):
     base_url: str
     model: str | None = None
-    num_concurrent: int = Field(4, ge=1, le=1024)
+    num_concurrent: int = Field(CONCURRENT_REQUESTS, ge=1, le=1024)
     max_retries: int = Field(3, ge=0)
     timeout: float = Field(300, gt=0)
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")

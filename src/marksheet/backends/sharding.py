@@ -19,7 +19,7 @@ def shard(pairs: Sequence[Pair], count: int) -> list[list[int]]:
     previous = ""
     for place, index in enumerate(order):
         text = "".join(pairs[index])
-        shared[place] = _shared_characters(previous, text)
+        shared[place] = shared_characters(previous, text)
         work[place + 1] = work[place] + len(text) - shared[place]
         previous = text
 
@@ -32,7 +32,7 @@ def shard(pairs: Sequence[Pair], count: int) -> list[list[int]]:
     return [order[start:stop] for start, stop in pairwise([*cuts, len(order)])]
 
 
-def _shared_characters(first: str, second: str) -> int:
+def shared_characters(first: str, second: str) -> int:
     # By bisection: slices compare at the speed of C, and contexts run to thousands of characters.
     low, high = 0, min(len(first), len(second))
     while low < high:

@@ -1,119 +1,98 @@
-"""Puts a paper's prompts to a model in chunks, saving each, so that a killed run goes on."""
+"""Puts requests to a model in chunks, saving each, so that a killed run goes on."""
 
-import json
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple
-from itertools import groupby, islice
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from itertools import islice
+from typing import Any
 
-from marksheet.backends.spec import Scorer
+from marksheet.backends.spec import Likelihood, Pair, Written
 from marksheet.datasets import Item
 from marksheet.errors import ModelError
-from marksheet.tasks.benchmark import Generation
+from marksheet.hashing import digest
+from marksheet.pipeline.chunking import Chunker, Method, Unit
+from marksheet.pipeline.examinee import Examinee
+from marksheet.pipeline.saved_answers import SavedAnswers
 from marksheet.tasks.grading import ALL_TIE, Reply, options_all_tie
 from marksheet.tasks.prompts import Prompt
 
-# Characters times bytes of weights that a device gets through in about 20 seconds. A chunk's
-# size is not measured, since its borders can move an answer by rounding.
-_WORK_PER_CHUNK = {"cpu": 1e13, "mps": 1e14, "cuda": 4e15}
-_CHARACTERS_PER_CHUNK = (2_000, 1_000_000)
-_CHARACTERS_PER_WRITTEN_TOKEN = 8
-_MOST_ITEMS_KEPT_TOGETHER = 48
-# An endpoint's size and speed are unknown.
-SERVED_CHUNK_CHARACTERS = 100_000
+
+@dataclass(frozen=True)
+class Sitting:
+    """One model at one paper. To an lm-eval task it is the language model."""
+
+    model: Examinee
+    saved: SavedAnswers
+    # Is told the share of the requests that have their answers.
+    on_progress: Callable[[float], None]
+
+    def replies(self, sample: Sequence[Item], prompts: Sequence[Prompt]) -> list[Reply]:
+        units = [
+            Unit(prompt.digest, _requests(prompt), item.cluster if item.context else item.id)
+            for item, prompt in zip(sample, prompts, strict=True)
+        ]
+        if prompts[0].generation:
+            return [Reply((), (cut,), text) for [(text, cut)] in self._answers("generate", units)]
+        found = [
+            Reply(tuple(value for value, _, _ in own), tuple(cut for _, _, cut in own))
+            for own in self._answers("loglikelihood", units)
+        ]
+        if options_all_tie(found):
+            raise ModelError(ALL_TIE)
+        return found
+
+    def loglikelihood(self, pairs: Sequence[Pair]) -> list[Likelihood]:
+        # Sorted, so that texts which begin alike share a chunk.
+        units = {pair: Unit(digest(pair), [pair], pair[0]) for pair in sorted(pairs)}
+        answers = dict(zip(units, self._answers("loglikelihood", [*units.values()]), strict=True))
+        return [Likelihood(*answers[pair][0]) for pair in pairs]
+
+    def rolling(self, texts: Sequence[str]) -> list[float]:
+        units = [Unit(digest(text), [text], text) for text in texts]
+        return [value for [(value,)] in self._answers("rolling", units)]
+
+    def generate(self, requests: Sequence[tuple[str, dict[str, Any]]]) -> list[Written]:
+        # A sample is seeded by its place among its prompt's repeats in one call. Parted, or saved
+        # under one name, the repeats would all be the same sample.
+        repeats = defaultdict(list)
+        for request in requests:
+            repeats[request[0]].append(request)
+        units = [Unit(digest(own), own, prompt) for prompt, own in repeats.items()]
+        answers = dict(zip(repeats, map(iter, self._answers("generate", units)), strict=True))
+        return [Written(*next(answers[prompt])) for prompt, _ in requests]
+
+    def _answers(self, method: Method, units: Sequence[Unit]) -> list[list[Any]]:
+        """For each unit, the fields of the answer to each of its requests."""
+        distinct: dict[str, Unit] = {}
+        for unit in units:
+            distinct.setdefault(unit.key, unit)
+        saved, model = self.saved, self.model
+        chunker = Chunker(method, model.speed, saved.seconds_per_work)
+        done = len(distinct.keys() & saved.answers.keys())
+        for answered in model.answer_each(chunker.chunks([*distinct.values()], saved.answers)):
+            rows = iter([(a,) if method == "rolling" else astuple(a) for a in answered.answers])
+            new = {u.key: list(islice(rows, len(u.requests))) for u in answered.chunk.units}
+            if method != "generate":
+                _check_finite(answered.chunk.units, new)
+            chunker.note(answered)
+            saved.add(new, chunker.seconds_per_work)
+            done += len(new)
+            self.on_progress(done / len(distinct))
+        return [saved.answers[unit.key] for unit in units]
 
 
-def chunk_characters(device: str, weight_bytes: int) -> int:
-    least, most = _CHARACTERS_PER_CHUNK
-    return int(min(max(_WORK_PER_CHUNK[device] / weight_bytes, least), most))
+def _requests(prompt: Prompt) -> list[Any]:
+    if prompt.generation:
+        return [(prompt.context, prompt.generation.arguments)]
+    return [(prompt.context, ending) for ending in prompt.continuations]
 
 
-def characters_to_read(items: Sequence[Item], generation: Generation | None = None) -> int:
-    """A measure of work in which a passage counts once, as the engine reads it."""
-    passages = sum(map(len, {item.context for item in items}))
-    each = 30 + (generation.max_tokens * _CHARACTERS_PER_WRITTEN_TOKEN if generation else 0)
-    return passages + sum(len(item.question) + sum(map(len, item.options)) + each for item in items)
-
-
-def answer(
-    scorer: Scorer,
-    sample: Sequence[Item],
-    prompts: Sequence[Prompt],
-    saved_in: Path,
-    chunk_size: int,
-    on_chunk: Callable[[int], None],
-) -> list[Reply]:
-    replies, generation = _saved_replies(saved_in), prompts[0].generation
-    saved_in.parent.mkdir(parents=True, exist_ok=True)
-    prompt_of = {item.id: prompt for item, prompt in zip(sample, prompts, strict=True)}
-    for chunk in _chunks(sample, chunk_size, generation):
-        if asked := {i.id: prompt_of[i.id] for i in chunk if prompt_of[i.id].digest not in replies}:
-            new = dict(zip(asked, _ask(scorer, list(asked.values())), strict=True))
-            _check_finite(new)
-            by_prompt = {asked[name].digest: reply for name, reply in new.items()}
-            _save(saved_in, by_prompt)
-            replies |= by_prompt
-        on_chunk(characters_to_read(chunk, generation))
-    found = [replies[prompt.digest] for prompt in prompts]
-    if options_all_tie(found):
-        saved_in.unlink()
-        raise ModelError(ALL_TIE)
-    return found
-
-
-def _chunks(
-    sample: Sequence[Item], size: int, generation: Generation | None
-) -> Iterator[list[Item]]:
-    chunk: list[Item] = []
-    filled = 0
-    for _, members in groupby(sample, key=lambda item: item.cluster if item.context else item.id):
-        # A passage stays whole, unless it is a template or a manual with very many questions.
-        while passage := list(islice(members, _MOST_ITEMS_KEPT_TOGETHER)):
-            chunk += passage
-            filled += characters_to_read(passage, generation)
-            if filled >= size:
-                yield chunk
-                chunk, filled = [], 0
-    if chunk:
-        yield chunk
-
-
-def _ask(scorer: Scorer, prompts: Sequence[Prompt]) -> Iterator[Reply]:
-    if generation := prompts[0].generation:
-        written = scorer.generate([(prompt.context, generation.arguments) for prompt in prompts])
-        yield from (Reply((), (one.truncated_tokens,), one.text) for one in written)
-        return
-    pairs = [(prompt.context, ending) for prompt in prompts for ending in prompt.continuations]
-    likelihoods = iter(scorer.loglikelihood(pairs))
-    for prompt in prompts:
-        own = list(islice(likelihoods, len(prompt.continuations)))
-        yield Reply(tuple(one.value for one in own), tuple(one.truncated_tokens for one in own))
-
-
-def _check_finite(replies: dict[str, Reply]) -> None:
-    for item_id, reply in replies.items():
-        if not all(map(math.isfinite, reply.loglikelihoods)):
-            raise ModelError(
-                f"The model gave NaN or infinity for item {item_id}. Its weights may have "
-                "diverged; if it runs in float16, try `dtype: bfloat16` or float32."
-            )
-
-
-def _save(path: Path, replies: dict[str, Reply]) -> None:
-    line = json.dumps({name: astuple(reply) for name, reply in replies.items()})
-    with path.open("a") as file:
-        # On a line of its own even if a kill tore the one before.
-        file.write(f"\n{line}")
-
-
-def _saved_replies(path: Path) -> dict[str, Reply]:
-    replies = {}
-    for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
-        try:
-            chunk = json.loads(line)
-        except ValueError:
-            continue
-        for name, (values, cuts, text) in chunk.items():
-            replies[name] = Reply(tuple(values), tuple(cuts), text)
-    return replies
+def _check_finite(units: Sequence[Unit], answers: dict[str, list[Any]]) -> None:
+    for unit in units:
+        for request, (value, *_) in zip(unit.requests, answers[unit.key], strict=True):
+            if not math.isfinite(value):
+                raise ModelError(
+                    f"The model gave NaN or infinity for {''.join(request)[-80:]!r}. Its weights "
+                    "may have diverged; if it runs in float16, try `dtype: bfloat16` or float32."
+                )

@@ -1,16 +1,20 @@
 """A pinned model as the worker has it: loaded when first needed, and checked to be the same."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
-from importlib.metadata import PackageNotFoundError, version
+from functools import cached_property, partial
+from typing import Any
 
 from marksheet.backends.devices import choose_device
-from marksheet.backends.spec import ModelSpec, Scorer
+from marksheet.backends.endpoint_settings import CONCURRENT_REQUESTS
+from marksheet.backends.kinds import TRANSFORMERS_BACKENDS
+from marksheet.backends.spec import ModelSpec, Scorer, ScoringPath
 from marksheet.errors import ModelError
 from marksheet.hashing import digest
-from marksheet.pipeline.answering import SERVED_CHUNK_CHARACTERS, chunk_characters
+from marksheet.pipeline.chunking import Answered, Chunk, Speed, chunk_characters
+from marksheet.pipeline.installations import library_versions
 from marksheet.pipeline.locating import Located, locate
 from marksheet.pipeline.papers import Paper
 from marksheet.pipeline.pins import SERVED
@@ -21,12 +25,7 @@ from marksheet.store.runs import ModelPin
 from marksheet.tasks.prompts import Prompt
 from marksheet.workspace import Workspace
 
-_LIBRARIES = ("marksheet", "torch", "transformers", "tokenizers", "lm_eval")
 _NO_FILES = digest({})
-
-
-class ModelChangedError(ModelError):
-    """The files are no longer those that were pinned."""
 
 
 @dataclass
@@ -37,12 +36,15 @@ class Examinee:
     progress: Progress
     resources: ExitStack
 
+    def load(self) -> None:
+        _ = self._scorer
+
     @cached_property
-    def scorer(self) -> Scorer:
+    def _scorer(self) -> Scorer:
         from marksheet.backends.scorer import open_scorer
 
         pin, served = self.pin, self.pin.device == SERVED
-        self.check_unchanged()
+        self._check_unchanged()
         folders = [str(found.config.parent) for found in self._files]
         spec = ModelSpec(
             path=pin.id if served else folders[0],
@@ -59,24 +61,51 @@ class Examinee:
 
     @property
     def loaded(self) -> bool:
-        return "scorer" in vars(self)
+        return "_scorer" in vars(self)
 
-    @cached_property
+    @property
+    def path(self) -> ScoringPath:
+        return self._scorer.path
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """Any method of the scorer."""
+        return getattr(self._scorer, method)(*arguments, **options)
+
+    def answer(self, chunk: Chunk) -> Answered:
+        started = time.monotonic()
+        answers = self.call(chunk.method, chunk.requests)
+        seconds = time.monotonic() - started
+        # Before the answers are saved, since a kill may keep any later check from running.
+        self._check_unchanged()
+        return Answered(chunk, answers, seconds)
+
+    def answer_each(self, chunks: Iterator[Chunk]) -> Iterator[Answered]:
+        """In any order."""
+        return map(self.answer, chunks)
+
+    @property
     def environment(self) -> Environment:
-        libraries = {name: version(name) for name in _LIBRARIES}
         # A backend such as vllm is a library of the same name.
-        for name in ("peft",) * bool(self.pin.adapter) + (self.settings.backend,):
-            with suppress(PackageNotFoundError):
-                libraries[name] = version(name)
+        libraries = library_versions(("peft",) * bool(self.pin.adapter) + (self.settings.backend,))
         return Environment(device=self.pin.device.partition(":")[0], libraries=libraries)
 
     @property
-    def chunk_size(self) -> int:
+    def speed(self) -> Speed:
         if self.pin.device == SERVED:
-            return SERVED_CHUNK_CHARACTERS
+            at_once = self.settings.args.get("num_concurrent", CONCURRENT_REQUESTS)
+            return Speed(characters=None, least_units=int(at_once))
+        device, fast = self.environment.device, self.path.name == "shared_prefix"
+        return Speed(
+            characters=chunk_characters(device, self.weight_bytes),
+            on_cpu=device == "cpu",
+            shares_prefixes=fast,
+            writes_together=fast or self.settings.backend not in TRANSFORMERS_BACKENDS,
+        )
+
+    @property
+    def weight_bytes(self) -> int:
         base = self._files[0]
-        size = sum(base.obtain(name).stat().st_size for name in base.files.weights)
-        return chunk_characters(self.environment.device, size)
+        return sum(base.obtain(name).stat().st_size for name in base.files.weights)
 
     def prompts(self, paper: Paper) -> list[Prompt]:
         """As this model is asked them: in its chat or tool template, with its `max_tokens`."""
@@ -85,7 +114,7 @@ class Examinee:
         form = paper.benchmark.form
         prompts = build_prompts(paper.benchmark, paper.sample, paper.items, self.chat_template)
         if form.tool_chat:
-            own = [self.scorer.tool_prompt(*form.tool_chat(item)) for item in paper.sample]
+            own = [self.call("tool_prompt", *form.tool_chat(item)) for item in paper.sample]
             prompts = [
                 replace(p, context=text or p.context) for p, text in zip(prompts, own, strict=True)
             ]
@@ -96,9 +125,9 @@ class Examinee:
 
     @property
     def chat_template(self) -> Callable[..., str] | None:
-        return self.scorer.apply_chat_template if self.settings.chat_template else None
+        return partial(self.call, "apply_chat_template") if self.settings.chat_template else None
 
-    def check_unchanged(self) -> None:
+    def _check_unchanged(self) -> None:
         """Weights are mapped from their file, so overwriting it changes a model that is in use."""
         subject = self.pin.subject
         pinned = [(subject.weights, subject.tokenizer), (subject.adapter, _NO_FILES)]
@@ -108,7 +137,7 @@ class Examinee:
             except FileNotFoundError:
                 same = False
             if not same:
-                raise ModelChangedError(
+                raise ModelError(
                     f"The weights that this run pinned are gone: {found.id} holds others now, "
                     "or none. A new `marksheet run` scores what is there."
                 )

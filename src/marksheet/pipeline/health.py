@@ -5,13 +5,17 @@ import shutil
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 from marksheet.backends.devices import choose_device
+from marksheet.backends.kinds import loads_files
 from marksheet.datasets import load_corrections, verify_release
 from marksheet.errors import ExitCode, MarksheetError, explain_crash
+from marksheet.pipeline.cluster import Cluster, seats
+from marksheet.pipeline.cluster_health import check_cluster
 from marksheet.pipeline.dvc_project import DvcProject
 from marksheet.pipeline.events import quiet_libraries
-from marksheet.pipeline.pins import pin_model
+from marksheet.pipeline.pins import SERVED, pin_model
 from marksheet.pipeline.request import Request, mirror_folder
 from marksheet.records import Record
 from marksheet.settings import read_params
@@ -46,9 +50,12 @@ def check_health(workspace: Workspace) -> list[Check]:
         check("device", lambda: choose_device(None))
         if check("settings", partial(_settings, workspace)):
             request = _request(workspace)
+            cluster = Cluster.of(request.params)
             check("pipeline", partial(_pipeline, workspace))
+            if cluster:
+                check("ray", partial(check_cluster, cluster, _model_folders(workspace, request)))
             for key in request.models:
-                check(f"model {key}", partial(_model, workspace, request, key))
+                check(f"model {key}", partial(_model, workspace, request, key, cluster))
             for name in request.datasets:
                 check(f"data {name}", partial(_dataset, workspace, name))
         check("store", partial(_store, workspace))
@@ -68,6 +75,7 @@ def _versions() -> str:
 
 def _settings(workspace: Workspace) -> str:
     request = _request(workspace)
+    Cluster.of(request.params)
     mirror = mirror_folder(workspace, request, Flags())
     counts = f"{len(request.models)} models, {len(request.datasets)} datasets"
     return f"{counts}, limit {request.limit or 'none'}, mirror {mirror or 'none'}"
@@ -78,11 +86,21 @@ def _pipeline(workspace: Workspace) -> str:
     return f"{len(project.stages)} stages, {'a' if project.has_remote else 'no'} DVC remote"
 
 
-def _model(workspace: Workspace, request: Request, key: str) -> str:
+def _model_folders(workspace: Workspace, request: Request) -> list[Path]:
+    models = [model for model in request.models.values() if loads_files(model.backend)]
+    named = (workspace.resolve(id) for m in models for id in (m.id, m.adapter) if id)
+    return [folder for folder in named if folder.is_dir()]
+
+
+def _model(workspace: Workspace, request: Request, key: str, cluster: Cluster | None) -> str:
     notes: list[str] = []
-    pin = pin_model(workspace, key, request.models[key], notes.append, nonce="")
+    model = request.models[key]
+    pin = pin_model(workspace, key, model, notes.append, nonce="", cluster=cluster)
     revision = f" at {pin.revision[:12]}" if pin.revision else ""
-    return ". ".join([f"{pin.id}{revision}, {pin.subject.dtype} on {pin.device}", *notes])
+    where = pin.device
+    if cluster and pin.device != SERVED:
+        where += f", Ray workers: {len(seats(cluster.survey(), pin.device, model.gpus))}"
+    return ". ".join([f"{pin.id}{revision}, {pin.subject.dtype} on {where}", *notes])
 
 
 def _dataset(workspace: Workspace, name: str) -> str:

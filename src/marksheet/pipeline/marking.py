@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from marksheet.pipeline.answering import answer, characters_to_read
-from marksheet.pipeline.examinee import Examinee, ModelChangedError
+from marksheet.errors import ModelError
+from marksheet.pipeline.answering import Sitting
+from marksheet.pipeline.examinee import Examinee
 from marksheet.pipeline.handoffs import Handoffs, Job
 from marksheet.pipeline.papers import Paper
+from marksheet.pipeline.saved_answers import SavedAnswers
 from marksheet.store.archive import Archive
 from marksheet.store.results import Answer, Question, ResultInfo, fingerprint
-from marksheet.tasks.grading import Reply
+from marksheet.tasks.grading import ALL_TIE, Reply
 from marksheet.tasks.prompts import Prompt
 
 Marked = tuple[list[Question], list[Answer]]
@@ -22,24 +24,24 @@ def score_result(
     job: Job,
     paper: Paper,
     nonce: str,
-    tick: Callable[[int], None],
+    on_progress: Callable[[float], None],
 ) -> str:
-    scorer, started = model.scorer, time.monotonic()
+    started = time.monotonic()
     result_id = fingerprint(job.family, job.questions, model.environment, nonce)
-    saved = Handoffs(model.workspace).partial_answers(result_id)
-    if paper.foreign:
-        (questions, answers), totals = _marked_by_lm_eval(model, paper)
-        grader, metrics = None, paper.foreign.metrics
-        tick(characters_to_read(paper.sample, paper.prompts[0].generation))
-    else:
-        prompts = model.prompts(paper)
-        replies = answer(scorer, paper.sample, prompts, saved, model.chunk_size, tick)
-        (questions, answers), totals = _marked(paper, prompts, replies), {}
-        grader, metrics = paper.benchmark.form.grader.name, paper.benchmark.form.grader.metrics
+    saved = SavedAnswers(Handoffs(model.workspace).partial_answers(result_id))
+    sitting = Sitting(model, saved, on_progress)
     try:
-        model.check_unchanged()
-    except ModelChangedError:
-        saved.unlink(missing_ok=True)
+        if paper.foreign:
+            (questions, answers), totals = _marked_by_lm_eval(sitting, paper)
+            grader, metrics = None, paper.foreign.metrics
+        else:
+            prompts, form = model.prompts(paper), paper.benchmark.form
+            replies = sitting.replies(paper.sample, prompts)
+            (questions, answers), totals = _marked(paper, prompts, replies), {}
+            grader, metrics = form.grader.name, form.grader.metrics
+    except ModelError as error:
+        if str(error) == ALL_TIE:
+            saved.discard()
         raise
     info = ResultInfo(
         result_id=result_id,
@@ -54,12 +56,12 @@ def score_result(
         questions=job.questions,
         sheet=archive.add_sheet(questions),
         n=len(questions),
-        scoring_path=scorer.path.name,
-        scoring_path_reason=scorer.path.reason,
+        scoring_path=model.path.name,
+        scoring_path_reason=model.path.reason,
         seconds=time.monotonic() - started,
     )
     archive.add_result(info, questions, answers)
-    saved.unlink(missing_ok=True)
+    saved.discard()
     return result_id
 
 
@@ -97,10 +99,10 @@ def _marked(paper: Paper, prompts: Sequence[Prompt], replies: Sequence[Reply]) -
     ]
 
 
-def _marked_by_lm_eval(model: Examinee, paper: Paper) -> tuple[Marked, dict[str, float]]:
+def _marked_by_lm_eval(sitting: Sitting, paper: Paper) -> tuple[Marked, dict[str, float]]:
     """Also the metrics that are no mean over items."""
     assert paper.foreign is not None
-    done = paper.foreign.evaluate(model.scorer, model.chat_template)
+    done = paper.foreign.evaluate(sitting, sitting.model.chat_template)
     columns = (paper.sample, done.prompts, paper.prompt_hashes, paper.foreign.chances)
     questions = [
         Question(item, item.options, prompt, name, chance)

@@ -7,6 +7,7 @@ from marksheet.backends.devices import choose_device
 from marksheet.backends.kinds import SPEED_ARGUMENTS, loads_files
 from marksheet.errors import ModelError
 from marksheet.pipeline.checkpoints import finished_checkpoints, is_glob, step_of
+from marksheet.pipeline.cluster import Cluster
 from marksheet.pipeline.locating import Located, locate
 from marksheet.pipeline.model_files import is_adapter, read_json
 from marksheet.pipeline.parameter_count import count_parameters
@@ -23,7 +24,13 @@ _FLOATS = ("float32", "float16", "bfloat16")
 
 
 def pin_model(
-    workspace: Workspace, key: str, model: ModelSettings, note: Callable[[str], None], *, nonce: str
+    workspace: Workspace,
+    key: str,
+    model: ModelSettings,
+    note: Callable[[str], None],
+    *,
+    nonce: str,
+    cluster: Cluster | None = None,
 ) -> ModelPin:
     settings: dict[str, Any] = {
         **model.model_dump(include={"backend", "chat_template", "max_length", "max_tokens"}),
@@ -38,11 +45,11 @@ def pin_model(
             key=key, id=model.id, revision=None, step=None, device=SERVED, subject=subject
         )
 
-    device, id, step = (
-        choose_device(None if model.device == "auto" else model.device),
-        model.id,
-        None,
-    )
+    if cluster:
+        device = cluster.device_for(model)
+    else:
+        device = choose_device(None if model.device == "auto" else model.device)
+    id, step = model.id, None
     if is_glob(workspace, id):
         newest = finished_checkpoints(workspace, id, lambda text: note(f"{key}: {text}"))[-1]
         id, step = newest.id, newest.step

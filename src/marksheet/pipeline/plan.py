@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from marksheet.atomic import write_text
 from marksheet.errors import DataError, HubUnreachableError, ModelError
 from marksheet.pipeline.checkpoints import check_age
+from marksheet.pipeline.cluster import Cluster, ClusterUnreachableError
 from marksheet.pipeline.handoffs import Fetched, Handoffs, Job, ModelPlan, OpenRun, Plan, Validated
 from marksheet.pipeline.papers import Paper, Papers
 from marksheet.pipeline.pins import SERVED, pin_model
@@ -59,12 +60,12 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
     models: dict[str, ModelPlan] = {}
     failures: list[Failure] = []
     notes: list[str] = []
-    unreachable = False
+    unreachable, cluster = False, Cluster.of(request.params)
     for key, model in request.models.items():
         if not (papers := list(filter(None, map(usable, request.benchmarks[key].values())))):
             continue
         try:
-            pin = _pin(workspace, store, run, request, key, notes)
+            pin = _pin(workspace, store, run, request, key, notes, cluster)
             jobs = [find_job(store.archive, pin, p, rescore=run.flags.rescore) for p in papers]
             models[key] = ModelPlan(pin=pin, jobs=jobs)
             # After the jobs are set: a stale checkpoint is still scored.
@@ -72,7 +73,7 @@ def make_plan(workspace: Workspace, run: OpenRun) -> Plan:
                 check_age(workspace, pin, model.max_age)
         except (ModelError, OSError) as error:
             failures.append(Failure(stage="plan", model=key, reason=str(error)))
-            unreachable |= isinstance(error, HubUnreachableError)
+            unreachable |= isinstance(error, HubUnreachableError | ClusterUnreachableError)
     of_data = [
         Failure(stage=at, benchmarks=list(names), reason=why)
         for (at, why), names in stopped.items()
@@ -132,7 +133,13 @@ def _as_in_replayed(store: Store, run: OpenRun, paper: Paper) -> Paper:
 
 
 def _pin(
-    workspace: Workspace, store: Store, run: OpenRun, request: Request, key: str, notes: list[str]
+    workspace: Workspace,
+    store: Store,
+    run: OpenRun,
+    request: Request,
+    key: str,
+    notes: list[str],
+    cluster: Cluster | None,
 ) -> ModelPin:
     if run.replays:
         pins = {pin.key: pin for pin in store.run(run.replays).models}
@@ -140,7 +147,7 @@ def _pin(
             raise ModelError(f"Run {run.replays} failed before it pinned this model.")
         return pins[key]
     model = request.models[key]
-    pin = pin_model(workspace, key, model, notes.append, nonce=run.nonce)
+    pin = pin_model(workspace, key, model, notes.append, nonce=run.nonce, cluster=cluster)
     if pin.step is None:
         pin = pin.model_copy(update={"step": run.flags.step})
     if model.device == "auto" and pin.device == "cpu":

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from marksheet.errors import ModelError
 from marksheet.pipeline import lifecycle
+from marksheet.pipeline.cluster import Cluster, seats
 from marksheet.pipeline.dvc_project import DvcProject
 from marksheet.pipeline.events import quiet_libraries
 from marksheet.pipeline.locating import locate
@@ -49,10 +50,13 @@ def preview(workspace: Workspace, flags: Flags) -> Preview:
         plan, request = make_plan(workspace, run), Request.of(run.params, run.flags)
         papers = Papers(workspace, plan.datasets, request.limit)
         jobs, prompts, problems = [], {}, [str(failure) for failure in plan.failures]
+        cluster = Cluster.of(request.params)
         for key, model in plan.models.items():
             tokenizer = None
             try:
                 if model.pin.device != SERVED and any(not job.source for job in model.open_jobs):
+                    if cluster:
+                        seats(cluster.survey(), model.pin.device, request.models[key].gpus)
                     tokenizer = _tokenizer(workspace, model.pin, request.models[key])
             except ModelError as error:
                 problems.append(f"{key}: {error}")

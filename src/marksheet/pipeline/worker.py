@@ -5,16 +5,20 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from marksheet.errors import DataError, HubUnreachableError, MarksheetError, explain_crash
-from marksheet.pipeline.answering import characters_to_read
+from marksheet.pipeline.chunking import CHARACTERS_PER_WRITTEN_TOKEN
+from marksheet.pipeline.cluster import Cluster, ClusterUnreachableError
+from marksheet.pipeline.cluster_examinee import ClusterExaminee
 from marksheet.pipeline.evaluate import account_so_far
 from marksheet.pipeline.events import quiet_libraries
 from marksheet.pipeline.examinee import Examinee
 from marksheet.pipeline.handoffs import Handoffs, Job, Plan
 from marksheet.pipeline.marking import derive_result, score_result
 from marksheet.pipeline.papers import Paper, Papers
+from marksheet.pipeline.pins import SERVED
 from marksheet.pipeline.plan import find_job
 from marksheet.pipeline.request import Request
 from marksheet.progress import Progress
@@ -42,7 +46,9 @@ class _Worker:
         )
         self.request = Request.of(self.plan.run.params, self.plan.run.flags)
         pin = self.plan.models[key].pin
-        self.model = Examinee(workspace, pin, self.request.models[key], progress, resources)
+        about = (workspace, pin, self.request.models[key], progress, resources)
+        cluster = None if pin.device == SERVED else Cluster.of(self.request.params)
+        self.model = ClusterExaminee(*about, cluster) if cluster else Examinee(*about)
         self.account = account_so_far(workspace, self.plan, key)
         self.read = self.to_read = 0
 
@@ -77,13 +83,15 @@ class _Worker:
     def score(self, jobs: Sequence[tuple[Job, Paper]]) -> None:
         started, run = time.monotonic(), self.plan.run
         nonce = run.run_id if run.flags.rescore else ""
-        self.to_read = sum(characters_to_read(p.sample, p.prompts[0].generation) for _, p in jobs)
+        sizes = [_characters(paper) for _, paper in jobs]
+        self.to_read = sum(sizes)
         for place, (job, paper) in enumerate(jobs):
             try:
                 # Loaded before the bar starts, so that loading is no part of the time left.
-                _ = self.model.scorer
-                self._tick(0)
-                result_id = score_result(self.archive, self.model, job, paper, nonce, self._tick)
+                self.model.load()
+                tick = partial(self._tick, sum(sizes[:place]), sizes[place])
+                tick(0)
+                result_id = score_result(self.archive, self.model, job, paper, nonce, tick)
                 self._finished(job, result_id, scored=True)
             except Exception as error:
                 if not self.model.loaded:
@@ -95,8 +103,8 @@ class _Worker:
             seconds = time.monotonic() - started
             self.progress.say(f"{self.key}: scored {items:,} items in {seconds:.0f} s.")
 
-    def _tick(self, characters: int) -> None:
-        self.read += characters
+    def _tick(self, before: int, size: int, share: float) -> None:
+        self.read = max(self.read, before + int(size * share))
         self.progress.advance(self.key, min(self.read, self.to_read - 1), self.to_read)
 
     def _finished(self, job: Job, result_id: str, *, scored: bool) -> None:
@@ -118,7 +126,8 @@ class _Worker:
         failure = Failure(
             stage="evaluate", model=self.key, benchmarks=earlier + names, reason=reason
         )
-        may_pass = isinstance(error, HubUnreachableError) or not isinstance(error, MarksheetError)
+        unreachable = isinstance(error, HubUnreachableError | ClusterUnreachableError)
+        may_pass = unreachable or not isinstance(error, MarksheetError)
         self._record(
             failures=[*(f for f in self.account.failures if f.reason != reason), failure],
             worth_retrying=self.account.worth_retrying or may_pass,
@@ -127,6 +136,14 @@ class _Worker:
     def _record(self, **changes: object) -> None:
         self.account = self.account.model_copy(update=changes)
         self.account.save(Handoffs(self.workspace).evaluating(self.key))
+
+
+def _characters(paper: Paper) -> int:
+    """The paper's share of the progress bar. A passage counts once, as the engine reads it."""
+    items, generation = paper.sample, paper.prompts[0].generation
+    each = 30 + (generation.max_tokens * CHARACTERS_PER_WRITTEN_TOKEN if generation else 0)
+    passages = sum(map(len, {item.context for item in items}))
+    return passages + sum(len(item.question) + sum(map(len, item.options)) + each for item in items)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,78 @@
+"""A pinned model that is loaded on the workers of a Ray cluster, and not on this machine."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from marksheet.backends.spec import ScoringPath
+from marksheet.pipeline.chunking import Answered, Chunk
+from marksheet.pipeline.cluster import Cluster
+from marksheet.pipeline.examinee import Examinee
+from marksheet.pipeline.installations import Admission, Installation
+from marksheet.store.results import Environment
+
+if TYPE_CHECKING:
+    from marksheet.pipeline.cluster_pool import ClusterPool
+
+
+@dataclass
+class ClusterExaminee(Examinee):
+    cluster: Cluster
+
+    def load(self) -> None:
+        _ = self._pool
+
+    @cached_property
+    def _pool(self) -> "ClusterPool":
+        self.resources.enter_context(self.cluster.joined())
+        from marksheet.pipeline.cluster_pool import ClusterPool
+
+        pin = self.pin
+        named = {"id": self._absolute(pin.id), "adapter": self._absolute(pin.adapter)}
+        pool = ClusterPool(
+            pin.model_copy(update=named), self.settings, self._admission, self.progress
+        )
+        self.progress.say(
+            f"{pin.key}: loading {pin.adapter or pin.id} ({pin.subject.dtype} on {pin.device}) "
+            f"on up to {pool.size} Ray worker{'s' * (pool.size > 1)}."
+        )
+        pool.wait_for_one()
+        return pool
+
+    @cached_property
+    def _admission(self) -> Admission:
+        return Admission(Installation.here(super().environment.libraries), self.progress.warn)
+
+    def _absolute(self, id: str | None) -> str | None:
+        folder = self.workspace.resolve(id) if id else None
+        return str(folder) if folder and folder.is_dir() else id
+
+    @property
+    def loaded(self) -> bool:
+        return "_pool" in vars(self)
+
+    @property
+    def path(self) -> ScoringPath:
+        return self._pool.path
+
+    @property
+    def weight_bytes(self) -> int:
+        return self._pool.weight_bytes
+
+    @property
+    def environment(self) -> Environment:
+        assert self._admission.first is not None
+        return Environment(device=self.pin.device, libraries=self._admission.first[1].libraries)
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        from marksheet.pipeline.cluster_pool import Shard
+
+        [(_, answer)] = self._pool.run(iter([Shard("call", (method, arguments, options))]))
+        return answer
+
+    def answer_each(self, chunks: Iterator[Chunk]) -> Iterator[Answered]:
+        from marksheet.pipeline.cluster_pool import Shard
+
+        for shard, answered in self._pool.run(Shard("answer", (chunk,)) for chunk in chunks):
+            yield replace(answered, chunk=shard.arguments[0])
