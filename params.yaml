@@ -22,4 +22,7 @@ benchmarks:
 # For scores to rely on, set it to null or run with --full.
 limit: 8
 
+# When `marksheet serve` runs it, and on how many items: null is all.
+# schedule: {cron: "0 2 * * *", timezone: UTC, limit: null}
+
 gate: {alpha: 0.05, tolerance: 1.0}
