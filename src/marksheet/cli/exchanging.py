@@ -1,5 +1,98 @@
 """Commands that bring results in and take them out."""
 
+import json
+import sys
 from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: dict[str, Callable[..., None]] = {}
+import typer
+
+from marksheet.cli.options import AsJson, Run
+from marksheet.report.text import printable
+from marksheet.workspace import Workspace
+
+
+class ExportFormat(StrEnum):
+    csv = "csv"
+    parquet = "parquet"
+    eee = "eee"
+
+
+def import_logs(
+    path: Annotated[
+        Path, typer.Argument(help="A folder of logs, or one results file.", show_default=False)
+    ],
+    key: Annotated[str, typer.Option("--as", metavar="KEY", help="The series to add them to.")],
+    step: Annotated[
+        int | None, typer.Option(min=0, max=2**63 - 1, metavar="N", help="The training step.")
+    ] = None,
+    date: Annotated[
+        str | None,
+        typer.Option("--date", metavar="DATE", help="Like 2025-03-31T14:30. By default the log's."),
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option("--from", metavar="NAME", help="The model to take, if there are several."),
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The headline, wherever a task has it.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import lm-eval's output, or Every Eval Ever records, as runs."""
+    from marksheet.cli.printing import say
+    from marksheet.exchange import importing
+    from marksheet.exchange.dates import given_date
+    from marksheet.pipeline.lifecycle import exclusive
+
+    workspace = Workspace.find()
+    wishes = importing.Wishes(key, step, None if date is None else given_date(date), model, metric)
+    with exclusive(workspace):
+        found = importing.import_logs(workspace, path.expanduser(), wishes)
+    if (step is not None or date) and not all(each.added for each in found):
+        print("A run that was imported before keeps the step and date it had.", file=sys.stderr)
+    if as_json:
+        print(json.dumps([each.summary() for each in found], indent=1))
+        return
+    for each in found:
+        if not each.added:
+            say(f"{key} already has {each.source}, as run {each.run.run_id}. Nothing is added.")
+            continue
+        say(f"Imported {each.source} as {key}@{each.run.run_id}", "bold")
+        for entry in each.run.entries:
+            items = f"{entry.sample_size:,} items" if entry.paired else "totals only"
+            say(f"  {entry.benchmark}: {items} ({entry.protocol})")
+        for note in each.run.notes:
+            say(note, "yellow")
+
+
+def export(
+    run: Run = None,
+    format: Annotated[
+        ExportFormat | None, typer.Option(help="eee is Every Eval Ever. By default csv.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A folder, by default marksheet-RUN; or a .csv or .parquet file for the scores.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's scores, verdicts and answers as CSV, Parquet or Every Eval Ever."""
+    from marksheet.exchange.exporting import export_run
+    from marksheet.store.store import Store
+
+    workspace = Workspace.find()
+    manifest = Store(workspace.store).run(run)
+    place = (output or Path(f"marksheet-{manifest.run_id}")).expanduser()
+    written = [str(path) for path in export_run(workspace, manifest, place, format)]
+    print(json.dumps(written, indent=1) if as_json else "\n".join(map(printable, written)))
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"import": import_logs, "export": export}

@@ -1,1 +1,1 @@
-"""Results in other tools' formats, read into the store and written from it."""
+"""Results in other tools' formats: imported as runs, and exported from them."""

@@ -16,8 +16,8 @@ Level = Literal["benchmark", "axis", "overall", "composite"]
 STARTER_PREFIX = "starter:"
 
 
-def timed_id(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(3)}"
+def timed_id(moment: datetime, suffix: str = "") -> str:
+    return f"{moment.astimezone(UTC):%Y%m%dT%H%M%SZ}-{suffix or secrets.token_hex(3)}"
 
 
 class Flags(Record):

@@ -25,7 +25,7 @@ TASKS: dict[str, Task] = {task.name: task for module in _MODULES for task in mod
 
 # Made from the answers of other benchmarks.
 CALIBRATION = "calibration"
-_OWN_AXIS = "domain"
+OWN_AXIS = "domain"
 _WRITTEN_FORM = "generate"
 
 # A composite means the same from release to release only if these never change.
@@ -55,7 +55,7 @@ def configured_benchmarks(params: ParamsFile) -> dict[str, Benchmark]:
         message = "no benchmark is listed. Name some, or remove the key to get the standard suite."
         raise params.source.error(["benchmarks"], message)
     benchmarks = {name: _configured(name, entries, params) for name in entries}
-    axes = {CALIBRATION, _OWN_AXIS, *(task.axis for task in TASKS.values())}
+    axes = {CALIBRATION, OWN_AXIS, *(task.axis for task in TASKS.values())}
     axes |= {benchmark.axis for benchmark in benchmarks.values()}
     for axis in params.settings.axes:
         if axis not in axes:
@@ -126,7 +126,7 @@ def _configured(name: str, entries: dict[str, BenchmarkSettings], params: Params
 def _base(name: str, entry: BenchmarkSettings | None, shots: int | None) -> Benchmark | None:
     if name in TASKS:
         return builtin(name)
-    axis = (entry and entry.axis) or _OWN_AXIS
+    axis = (entry and entry.axis) or OWN_AXIS
     if entry and entry.file:
         # Taken for multiple choice until its file has been read.
         task = own_task(name, f"own_{name}", axis, multiple_choice=True)

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from marksheet.datasets.items import Item
 from marksheet.errors import DataError, MarksheetError, ModelError, UsageError
 from marksheet.hashing import digest
+from marksheet.tasks.foreign_documents import is_fraction, probability_of, ranking_of
 from marksheet.tasks.foreign_items import (
     build_requests,
     documents_of,
@@ -20,13 +21,7 @@ from marksheet.tasks.foreign_items import (
     shown,
 )
 from marksheet.tasks.foreign_loading import load_tasks, seeded
-from marksheet.tasks.foreign_metrics import (
-    chance_of,
-    is_fraction,
-    metrics_of,
-    totals_of,
-    values_of,
-)
+from marksheet.tasks.foreign_metrics import chance_of, metrics_of, totals_of, values_of
 from marksheet.tasks.foreign_recipe import recipe_digest
 from marksheet.tasks.grading import ALL_TIE, Grade, Reply, options_all_tie
 from marksheet.tasks.prompts import Prompt
@@ -183,18 +178,14 @@ class ForeignPaper:
             return Grade(scores, str(only))
         if len(item.options) < 2 or len(reply.loglikelihoods) != len(item.options):
             return Grade(scores, None)
-        ranking = list(reply.loglikelihoods)
-        for place, option in enumerate(item.options):
-            if headline.base in ("acc_norm", "acc_bytes"):
-                size = len(option if headline.base == "acc_norm" else option.encode())
-                ranking[place] = ranking[place] / size if size else -math.inf
-            elif headline.base == "acc_mutual_info":
-                ranking[place] -= requests[len(item.options) + place].resps[0][0]
+        values = list(reply.loglikelihoods)
+        if headline.base == "acc_mutual_info":
+            values += [request.resps[0][0] for request in requests[len(item.options) :]]
+        ranking = ranking_of(headline.base, item.options, values)
         choice = ranking.index(max(ranking))
-        odds = [math.exp(value - ranking[choice]) for value in ranking]
         # A task that grades with code of its own may have a target that is only a placeholder.
         trusted = item.gold_index and not self._grades_by_own_code
-        on_gold = sum(odds[place] for place in set(item.gold_index)) / sum(odds)
+        on_gold = probability_of(item.gold_index, ranking)
         return Grade(scores, item.options[choice], choice, on_gold if trusted else None)
 
 

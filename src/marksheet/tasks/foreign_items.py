@@ -1,11 +1,7 @@
 """An lm-eval task's documents as items, and the requests that lm-eval makes for them."""
 
-import json
-import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 from typing import Any
 
 from lm_eval.api.samplers import FirstNSampler
@@ -15,6 +11,7 @@ from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
 from marksheet.datasets.items import Item
 from marksheet.hashing import digest
 from marksheet.tasks.benchmark import Generation
+from marksheet.tasks.foreign_documents import as_json, content_ids, prompt_of_pairs
 from marksheet.tasks.prompts import Prompt
 
 _FEWSHOT_SEED = 1234  # lm-eval's default
@@ -29,16 +26,9 @@ class Document:
 
 
 def documents_of(task: Any, in_group: bool) -> list[Document]:
-    """Named by content, since a row's number changes when another row is added."""
-    seen: Counter[str] = Counter()
-    documents = []
-    for fields in task.eval_docs:
-        name = (f"{task.task_name}/" if in_group else "") + digest(_as_json(fields))[:16]
-        seen[name] += 1
-        documents.append(
-            Document(name if seen[name] == 1 else f"{name}#{seen[name]}", task, fields)
-        )
-    return documents
+    rows = list(task.eval_docs)
+    names = content_ids(map(as_json, rows), f"{task.task_name}/" if in_group else "")
+    return [Document(name, task, fields) for name, fields in zip(names, rows, strict=True)]
 
 
 def draw(subtasks: Sequence[Sequence[Document]], limit: int | None, each: bool) -> list[Document]:
@@ -73,20 +63,13 @@ def item_of(document: Document, in_group: bool) -> Item:
         subset="",
         cluster=document.id,
         # The whole document, since a task's own code may grade by any field of it.
-        context=_as_json(fields),
+        context=as_json(fields),
         question=str(question),
         options=options,
         gold=tuple(options[place] for place in gold_index) or tuple(map(str, targets)),
         gold_index=gold_index,
         slices={"subtask": task.task_name} if in_group else {},
     )
-
-
-def _as_json(fields: dict[str, Any]) -> str:
-    def without_address(value: object) -> str:
-        return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
-
-    return json.dumps(fields, sort_keys=True, ensure_ascii=False, default=without_address)
 
 
 def build_requests(
@@ -147,6 +130,4 @@ def prompt_of(item: Item, requests: Sequence[Any]) -> Prompt:
         tokens = next((settings[k] for k in _TOKEN_LIMITS if k in settings), DEFAULT_MAX_GEN_TOKS)
         stops = (until,) if isinstance(until, str) else tuple(until)
         return Prompt(context, (), Generation(stops, int(tokens)))
-    pairs = [request.args for request in shown(item, requests)]
-    shared = commonprefix([context for context, _ in pairs])  # noqa: RUF071  (not paths)
-    return Prompt(shared, tuple(f"{context[len(shared) :]}{ending}" for context, ending in pairs))
+    return prompt_of_pairs([request.args for request in shown(item, requests)])

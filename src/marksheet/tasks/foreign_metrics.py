@@ -12,9 +12,8 @@ from lm_eval.api.metrics import mean, nanmean
 
 from marksheet.datasets.items import Item
 from marksheet.errors import DataError, UsageError, suggest
+from marksheet.tasks.foreign_documents import ACCURACIES
 from marksheet.tasks.foreign_items import Document
-
-_ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
 
 
 @dataclass(frozen=True)
@@ -113,17 +112,12 @@ def _total(task: Any, metric: Metric, values: list[Any]) -> Any:
     return task.aggregation()[metric.base](values)
 
 
-def is_fraction(value: Any) -> bool:
-    # A sum of probabilities can pass 1 by rounding.
-    return isinstance(value, Real | np.bool_) and 0 <= float(value) <= 1 + 1e-9
-
-
 def chance_of(document: Document, item: Item, requests: int, metric: Metric) -> float:
     """What choosing an option at random earns; 0 for free text."""
     task, count = document.task, len(item.options)
     if task.OUTPUT_TYPE != "multiple_choice" or not count:
         return 0.0
-    if task.config.process_results is None and metric.base in _ACCURACIES:
+    if task.config.process_results is None and metric.base in ACCURACIES:
         return len(set(item.gold_index)) / count
     earned = 0.0
     for guess in range(count):

@@ -1,0 +1,151 @@
+"""The parts of an Every Eval Ever record that an import reads, and its samples file."""
+
+import hashlib
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import FiniteFloat
+
+from marksheet.errors import UsageError
+from marksheet.exchange.files import COPY_AGAIN, Foreign, expecting, json_lines, read_text
+
+VERSION = "0.3.0"
+WHAT = f"an Every Eval Ever {VERSION} record"
+
+
+class _Named(Foreign):
+    name: str = "unknown"
+    version: str = "unknown"
+
+
+class _Details(Foreign):
+    additional_details: dict[str, Any] | None = None
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.additional_details or {}
+
+
+class _Model(_Details):
+    id: str
+
+
+class _Metric(Foreign):
+    metric_name: str | None = None
+    metric_id: str | None = None
+    metric_unit: str | None = None
+    lower_is_better: bool
+    llm_scoring: dict[str, Any] | None = None
+
+
+class _Uncertainty(Foreign):
+    num_samples: int | None = None
+
+
+class _Score(Foreign):
+    score: FiniteFloat
+    uncertainty: _Uncertainty | None = None
+
+
+class _Data(_Details):
+    samples_number: int | None = None
+
+
+class Result(Foreign):
+    evaluation_result_id: str | None = None
+    evaluation_name: str
+    evaluation_timestamp: str | None = None
+    source_data: _Data = _Data()
+    metric_config: _Metric
+    score_details: _Score
+    generation_config: dict[str, Any] | None = None
+
+
+class _Companion(Foreign):
+    file_path: str
+    hash_algorithm: str | None = None
+    checksum: str | None = None
+    total_rows: int | None = None
+
+
+class Aggregate(Foreign):
+    evaluation_id: str
+    evaluation_timestamp: str | None = None
+    retrieved_timestamp: str | None = None
+    source_metadata: _Details = _Details()
+    eval_library: _Named = _Named()
+    model_info: _Model
+    evaluation_results: list[Result]
+    detailed_evaluation_results: _Companion | None = None
+
+
+class _Input(Foreign):
+    raw: str
+    formatted: str | None = None
+    reference: list[str]
+    choices: list[str] | None = None
+
+
+class _Output(Foreign):
+    raw: list[str]
+
+
+class _Message(Foreign):
+    role: str
+    content: str | None = None
+
+
+class _Attribution(Foreign):
+    extracted_value: str
+
+
+class _Evaluation(Foreign):
+    score: FiniteFloat
+
+
+class Row(Foreign):
+    """One sample's score on one metric."""
+
+    evaluation_id: str
+    evaluation_name: str
+    evaluation_result_id: str | None = None
+    sample_id: str | int
+    input: _Input
+    output: _Output | None = None
+    messages: list[_Message] | None = None
+    answer_attribution: list[_Attribution] = []
+    evaluation: _Evaluation
+    metadata: dict[str, Any] | None = None
+
+
+def samples_path(path: Path, aggregate: Aggregate) -> Path | None:
+    """Always beside the record, whatever folder that names."""
+    if not (stated := aggregate.detailed_evaluation_results):
+        return None
+    beside = path.parent / PurePosixPath(stated.file_path.replace("\\", "/")).name
+    renamed = path.with_name(f"{path.stem}_samples.jsonl")
+    return next((found for found in (beside, renamed) if found.is_file()), None)
+
+
+def read_rows(path: Path, aggregate: Aggregate) -> list[Row]:
+    stated, text, rows = aggregate.detailed_evaluation_results, read_text(path), []
+    assert stated is not None
+    for where, fields in json_lines(text, path):
+        with expecting(f"a sample of {WHAT}", where):
+            rows.append(Row.model_validate(fields))
+        if rows[-1].evaluation_id != aggregate.evaluation_id:
+            raise UsageError(f"{where} belongs to another evaluation. {COPY_AGAIN}")
+    if not rows or stated.total_rows not in (None, len(rows)):
+        raise UsageError(
+            f"{path} has {len(rows):,} rows, and its record counts {stated.total_rows or 'some'}. "
+            f"It is cut short or from another run. {COPY_AGAIN}"
+        )
+    if stated.checksum:
+        # Git and editors change line ends, which changes no sample.
+        plain = text.replace("\r\n", "\n").rstrip("\n") + "\n"
+        hashed = hashlib.md5 if stated.hash_algorithm == "md5" else hashlib.sha256
+        if all(hashed(t.encode()).hexdigest() != stated.checksum.lower() for t in (text, plain)):
+            raise UsageError(
+                f"{path} does not have the checksum that its record gives. {COPY_AGAIN}"
+            )
+    return rows

@@ -1,0 +1,159 @@
+"""Records that other tools wrote, such as the converters of HELM, Inspect and lm-eval logs."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from marksheet.datasets.items import Item
+from marksheet.exchange.eee.aggregate import Aggregate, Result, Row
+from marksheet.exchange.logs import LoggedResult, Placing, agrees, matches_metric, uniform_guess
+from marksheet.hashing import digest
+from marksheet.store.results import Answer, Question
+from marksheet.tasks.foreign_documents import as_json, content_ids, is_fraction
+from marksheet.tasks.grading import Grade, Reply
+from marksheet.tasks.prompts import Prompt
+
+# These say how fast replies came, or which kind of model gave them, and not what was asked.
+_BESIDE_THE_POINT = {
+    *("max_connections", "max_retries", "timeout", "attempt_timeout", "batch", "cache"),
+    *("cache_prompt", "reasoning"),
+}
+# A metric's rows by sample. A sample has several where it was tried several times.
+_Tries = dict[str, list[Row]]
+
+
+def converted_results(
+    aggregate: Aggregate, rows: Sequence[Row], wanted: str | None, note: Callable[[str], None]
+) -> Iterator[LoggedResult]:
+    library = aggregate.eval_library.name
+    by_task: dict[str, list[Result]] = defaultdict(list)
+    for result in aggregate.evaluation_results:
+        by_task[_task(library, result)].append(result)
+    for task, results in by_task.items():
+        metrics = {_metric(result): result for result in results}
+        if len(metrics) < len(results):
+            raise ValueError(f"{task} has two results of one name")
+        tries = {name: _tries(result, results, rows) for name, result in metrics.items()}
+        means = [name for name in metrics if _is_mean(metrics[name], tries[name])]
+        headline = _headline(metrics, means, wanted)
+        if rows and not means:
+            note(f"No total of {task} is the mean of its samples, so it gets no paired verdict.")
+        samples = tries[headline] if headline in means else {}
+        kept = {name: tries[name] for name in means if tries[name].keys() <= samples.keys()}
+        marked = _marked(samples, kept)
+        first = metrics[headline]
+        counted = first.score_details.uncertainty and first.score_details.uncertainty.num_samples
+        size = len(marked) or counted or 0
+        # HELM counts the instances that it drew, from all splits.
+        available = 0 if library == "helm" else _available(first)
+        recipe = digest(_settings([first.generation_config, first.metric_config.llm_scoring]))
+        yield LoggedResult(
+            placing=Placing.of_task(task),
+            protocol=f"{library} {task} {recipe[:6]}, {headline}",
+            stated={name: _stated(metrics[name]) for name in (headline, *metrics)},
+            means=frozenset(kept),
+            sample_size=size,
+            available=max(size, available),
+            questions=[question for question, _ in marked],
+            answers=[answer for _, answer in marked],
+        )
+
+
+def _task(library: str, result: Result) -> str:
+    if library == "lm_eval":  # after the slash stands the filter, which the metric names too
+        return result.evaluation_name.partition("/")[0]
+    # HELM gives one name to all the subjects of a scenario.
+    arguments = json.loads(result.source_data.details.get("scenario_args") or "{}")
+    return " ".join([result.evaluation_name, *map(str, arguments.values())])
+
+
+def _metric(result: Result) -> str:
+    config = result.metric_config
+    name, key = config.metric_name or config.metric_id or "score", result.evaluation_result_id
+    # The converters' ids add the scorer, the filter or the split. Other ids may name the model.
+    return key if key and name in key.split(":") else name
+
+
+def _stated(result: Result) -> float:
+    return result.score_details.score / (
+        100 if result.metric_config.metric_unit == "percent" else 1
+    )
+
+
+def _available(result: Result) -> int:
+    data = result.source_data
+    return data.samples_number or int(data.details.get("samples_number") or 0)
+
+
+def _tries(result: Result, siblings: Sequence[Result], rows: Sequence[Row]) -> _Tries:
+    # A row that names no result can only be meant for a task's only one.
+    keys = {result.evaluation_result_id, *([None] if len(siblings) == 1 else [])}
+    found: _Tries = defaultdict(list)
+    for row in rows:
+        named = row.evaluation_result_id in keys and (
+            row.evaluation_result_id or len(siblings) == 1
+        )
+        if named and row.evaluation_name == result.evaluation_name:
+            found[str(row.sample_id)].append(row)
+    return dict(found)
+
+
+def _value(tries: Sequence[Row]) -> float:
+    return fmean(row.evaluation.score for row in tries)
+
+
+def _is_mean(result: Result, tries: _Tries) -> bool:
+    values = [_value(rows) for rows in tries.values()]
+    if not values or result.metric_config.lower_is_better or not all(map(is_fraction, values)):
+        return False
+    return agrees(fmean(values), _stated(result))
+
+
+def _headline(metrics: Mapping[str, Result], means: Sequence[str], wanted: str | None) -> str:
+    def rank(name: str) -> tuple[bool | int, ...]:
+        result, parts = metrics[name], name.split(":")
+        return (
+            not matches_metric(name, wanted),
+            name not in means,
+            result.metric_config.lower_is_better or not is_fraction(_stated(result)),
+            # HELM's metric, split and perturbation, of which the order in the file is by chance.
+            len(parts) > 2,
+            parts[1:2] == ["valid"],
+            parts[0] != "exact_match",
+        )
+
+    return min(metrics, key=rank)
+
+
+def _marked(samples: _Tries, kept: Mapping[str, _Tries]) -> list[tuple[Question, Answer]]:
+    # Never by `sample_id`, which is often the row's number.
+    names = content_ids(as_json(rows[0].input.model_dump()) for rows in samples.values())
+    headlines = {_value(rows) for rows in samples.values()}
+    marked = []
+    for name, (sample_id, (row, *_)) in zip(names, samples.items(), strict=True):
+        options, gold = tuple(row.input.choices or ()), tuple(row.input.reference)
+        item = Item(name, "test", "", name, "", row.input.raw, options, gold, ())
+        item = replace(item, gold_index=tuple(n for n, text in enumerate(options) if text in gold))
+        prompt = Prompt(row.input.formatted or row.input.raw, ())
+        chance = uniform_guess(len(options), 0, headlines)
+        scores = {
+            m: min(_value(own[sample_id]), 1.0) for m, own in kept.items() if sample_id in own
+        }
+        said = [m.content or "" for m in row.messages or () if m.role == "assistant"]
+        text = next(iter(row.output.raw if row.output else reversed(said)), "")
+        found = row.answer_attribution[-1].extracted_value if row.answer_attribution else text
+        question = Question(item, options, prompt, prompt.digest, chance)
+        marked.append((question, Answer(Reply(text=text), Grade(scores, found))))
+    return sorted(marked, key=lambda pair: pair[0].item.id)
+
+
+def _settings(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_settings, value))
+    if not isinstance(value, dict):
+        return value
+    kept = {key: _settings(inner) for key, inner in value.items() if key not in _BESIDE_THE_POINT}
+    return {key: inner for key, inner in kept.items() if inner not in (None, {})}

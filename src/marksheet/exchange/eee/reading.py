@@ -1,0 +1,98 @@
+"""Gathers records into logs: those of one model and one time are one run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from marksheet.errors import UsageError
+from marksheet.exchange.dates import logged_time
+from marksheet.exchange.eee.aggregate import VERSION, WHAT, Aggregate, read_rows, samples_path
+from marksheet.exchange.eee.converted import converted_results
+from marksheet.exchange.eee.own import OwnRecord, own_record, own_result
+from marksheet.exchange.files import expecting
+from marksheet.exchange.logs import Log, LoggedResult, Source, totals_note
+from marksheet.store.results import Environment, Subject
+
+
+@dataclass(frozen=True)
+class _Found:
+    path: Path
+    aggregate: Aggregate
+    own: OwnRecord | None
+
+
+def eee_sources(contents: Mapping[Path, dict[str, Any]]) -> list[Source]:
+    runs: dict[tuple[str, str, datetime | None], list[_Found]] = defaultdict(list)
+    for path, content in contents.items():
+        if not str(version := content.get("schema_version")).startswith(VERSION[:-1]):
+            raise UsageError(
+                f"{path} has schema version {version}, and Marksheet reads {VERSION}. "
+                f"Convert the log again with every-eval-ever {VERSION}."
+            )
+        with expecting(WHAT, path):
+            aggregate = Aggregate.model_validate(content)
+            own = own_record(aggregate)
+        model = own.model if own else aggregate.model_info.id
+        revision = str(aggregate.model_info.details.get("revision") or "main")
+        runs[model, revision, _time(aggregate)].append(_Found(path, aggregate, own))
+    return [
+        Source("eee", found[0].path, model, revision, date, partial(_log, found, revision))
+        for (model, revision, date), found in runs.items()
+    ]
+
+
+def _time(aggregate: Aggregate) -> datetime | None:
+    stamps = [result.evaluation_timestamp for result in aggregate.evaluation_results]
+    times = map(
+        logged_time, (aggregate.evaluation_timestamp, *stamps, aggregate.retrieved_timestamp)
+    )
+    return next(filter(None, times), None)
+
+
+def _log(records: Sequence[_Found], revision: str, wanted: str | None) -> Log:
+    notes: list[str] = []
+    results: dict[tuple[str, str], LoggedResult] = {}
+    for found in records:
+        aggregate, path = found.aggregate, samples_path(found.path, found.aggregate)
+        rows = read_rows(path, aggregate) if path else []
+        if not aggregate.evaluation_results:
+            raise UsageError(f"{found.path} has no scores, as when a run failed. Move it away.")
+        with expecting(WHAT, found.path):
+            read = (
+                [own_result(found.own, aggregate, rows)]
+                if found.own
+                else list(converted_results(aggregate, rows, wanted, notes.append))
+            )
+        # A log that was converted twice has two records that say the same.
+        results |= {(result.placing.benchmark, result.digest): result for result in read}
+    if bare := [name for (name, _), result in results.items() if not result.questions]:
+        notes += [] if notes else [totals_note(bare)]
+    model, library, own = (
+        records[0].aggregate.model_info,
+        records[0].aggregate.eval_library,
+        records[0].own,
+    )
+    sha = model.details.get("sha")
+    log = Log(
+        subject=Subject(
+            weights=f"{model.id}@{sha or revision}".removesuffix("@main"),
+            tokenizer="",
+            dtype=str(model.details.get("dtype") or "auto").removeprefix("torch."),
+            backend=library.name,
+            scoring_version=0,
+        ),
+        pinned=bool(sha),
+        environment=Environment(device="unknown", libraries={library.name: library.version}),
+        results=[results[key] for key in sorted(results)],
+        notes=notes,
+    )
+    if own is None:
+        return log
+    places = {found.own.placing.benchmark: found.own.place for found in records if found.own}
+    in_order = sorted(log.results, key=lambda result: places.get(result.placing.benchmark, 0))
+    kept = {"subject", "step", "trial", "failures"}
+    return replace(log, pinned=True, results=in_order, **{k: v for k, v in own if k in kept})

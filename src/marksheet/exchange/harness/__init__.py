@@ -1,0 +1,1 @@
+"""Reads the output folder of lm-eval, the evaluation harness, without importing it."""

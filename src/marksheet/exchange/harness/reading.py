@@ -1,0 +1,105 @@
+"""A results file of lm-eval's, with the samples files beside it, as one log."""
+
+import re
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from marksheet.errors import UsageError
+from marksheet.exchange.dates import logged_time
+from marksheet.exchange.files import COPY_AGAIN, expecting
+from marksheet.exchange.harness.benchmarks import result_of
+from marksheet.exchange.harness.results_file import ResultsFile
+from marksheet.exchange.harness.samples_file import STAMP, TaskSamples, read_samples, samples_path
+from marksheet.exchange.logs import Log, Source, totals_note
+from marksheet.hashing import digest
+from marksheet.store.results import Environment, Subject
+
+_WHAT = "a results file of lm-eval's"
+_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
+# Only these are stored, since `model_args` may hold a token or an API key.
+_KEPT_ARGUMENTS = (
+    *("add_bos_token", "prefix_token_id", "enable_thinking", "think_end_token", "subfolder"),
+    *("load_in_4bit", "load_in_8bit", "quantization", "gguf_file", "kv_cache_dtype"),
+)
+
+
+def harness_source(path: Path, content: dict[str, Any]) -> Source:
+    with expecting(_WHAT, path):
+        file = ResultsFile.model_validate(content)
+        arguments = _arguments(file)
+    named = next((str(arguments[key]) for key in _NAMING_ARGUMENTS if key in arguments), "")
+    model = named or file.model_name or str(file.config.get("model") or "unnamed")
+    revision = str(file.config.get("model_revision") or arguments.get("revision") or "main")
+    date = logged_time(file.date) or _time_in_name(path)
+    return Source(
+        "lm-eval", path, model, revision, date, partial(_log, path, file, model, revision)
+    )
+
+
+def _arguments(file: ResultsFile) -> dict[str, Any]:
+    given = file.config.get("model_args") or {}
+    if isinstance(given, str):
+        return dict(part.strip().partition("=")[::2] for part in given.split(","))
+    return dict(given)
+
+
+def _time_in_name(path: Path) -> datetime | None:
+    if not (stamp := re.search(STAMP, path.name)):
+        return None
+    day, _, time = stamp[0].partition("T")
+    return logged_time(f"{day}T{time.replace('-', ':')}")
+
+
+def _log(path: Path, file: ResultsFile, model: str, revision: str, wanted: str | None) -> Log:
+    results, notes, bare = [], [], []
+    with expecting(_WHAT, path):
+        for name in file.benchmarks():
+            if not file.totals(name):
+                notes.append(f"{name} is left out: the log has no finite score for it.")
+                continue
+            found = _samples(path, file, name)
+            results.append(result_of(name, file, found, wanted))
+            bare += [] if found else [name]
+    if not results:
+        raise UsageError(f"{path} has no scores, as after --predict_only. Import another run.")
+    if bare:
+        cure = (
+            "Import the results file with its samples files beside it"
+            if file.task_hashes
+            else "Run lm-eval with --log_samples"
+        )
+        notes.append(f"{totals_note(bare)} {cure}.")
+    if file.config.get("limit") and any(r.sample_size < r.available for r in results):
+        notes.append("lm-eval's --limit takes each task's first items, which are no random sample.")
+    sha, arguments = file.config.get("peft_sha", file.config.get("model_sha")), _arguments(file)
+    subject = Subject(
+        weights=f"{model}@{sha or revision}".removesuffix("@main"),
+        tokenizer=digest(file.chat_template) if file.chat_template else "",
+        dtype=str(file.config.get("model_dtype") or arguments.get("dtype") or "auto").removeprefix(
+            "torch."
+        ),
+        backend=f"lm-eval {file.config.get('model', '')}".strip(),
+        scoring_version=0,
+        chat_template=bool(file.chat_template),
+        max_length=file.max_length,
+        args={key: str(arguments[key]) for key in _KEPT_ARGUMENTS if key in arguments},
+    )
+    versions = {"lm_eval": file.lm_eval_version, "transformers": file.transformers_version}
+    environment = Environment(
+        device=str(file.config.get("device") or "unknown").partition(":")[0],
+        libraries={name: version for name, version in versions.items() if version},
+    )
+    return Log(subject, bool(sha), environment, results, notes)
+
+
+def _samples(path: Path, file: ResultsFile, name: str) -> list[TaskSamples]:
+    paths = {task: samples_path(path, task) for task in file.tasks(name)}
+    missing = [task for task, found in paths.items() if found is None]
+    if missing and len(missing) < len(paths):
+        raise UsageError(
+            f"{len(missing)} of the {len(paths)} samples files of {name} are missing beside "
+            f"{path}, such as that of {missing[0]}. {COPY_AGAIN}"
+        )
+    return [read_samples(found, task, file) for task, found in paths.items() if found]

@@ -1,0 +1,100 @@
+"""lm-eval's results file: its tasks and groups, their totals, and how they were asked."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from marksheet.exchange.files import Foreign
+from marksheet.hashing import digest
+from marksheet.tasks.foreign_documents import as_json, without_addresses
+
+_COUNTS = ("samples", "sample_len")
+# What decides a prompt or a grade. Where the data lies does not: the documents are compared.
+_RECIPE = (
+    *("output_type", "description", "doc_to_text", "doc_to_choice", "doc_to_target"),
+    *("target_delimiter", "gen_prefix", "generation_kwargs", "repeats"),
+    *("filter_list", "metric_list", "process_results"),
+)
+_EmptyIfNull = BeforeValidator(lambda value: value or {})
+
+
+class Counts(Foreign):
+    original: int
+    effective: int
+
+
+class ResultsFile(Foreign):
+    results: dict[str, dict[str, Any]]
+    group_subtasks: Annotated[dict[str, list[str]], _EmptyIfNull] = {}
+    configs: Annotated[dict[str, dict[str, Any]], _EmptyIfNull] = {}
+    shots: Annotated[dict[str, int | None], _EmptyIfNull] = Field({}, alias="n-shot")
+    counts: Annotated[dict[str, Counts], _EmptyIfNull] = Field({}, alias="n-samples")
+    higher_is_better: Annotated[dict[str, dict[str, bool | None]], _EmptyIfNull] = {}
+    task_hashes: Annotated[dict[str, str], _EmptyIfNull] = {}
+    config: Annotated[dict[str, Any], _EmptyIfNull] = {}
+    date: float | str | None = None
+    model_name: str | None = None
+    max_length: int | None = None
+    chat_template: str | None = None
+    system_instruction: str | None = None
+    fewshot_as_multiturn: bool | None = None
+    lm_eval_version: str | None = None
+    transformers_version: str | None = None
+
+    def benchmarks(self) -> list[str]:
+        """The outermost tasks and groups that have totals."""
+        inner = {name for members in self.group_subtasks.values() for name in members}
+        outer = [name for name in self.results if name not in inner]
+        return list(dict.fromkeys(found for name in outer for found in self._totalled(name)))
+
+    def _totalled(self, name: str) -> Iterator[str]:
+        if self.totals(name) or not self.members(name):
+            yield name
+        else:
+            for member in self.members(name):
+                yield from self._totalled(member)
+
+    def members(self, name: str) -> list[str]:
+        return self.group_subtasks.get(name, [])
+
+    def tasks(self, name: str) -> list[str]:
+        """The tasks under a group, or the task itself."""
+        found = {task for member in self.members(name) for task in self.tasks(member)}
+        return sorted(found) or [name]
+
+    def totals(self, name: str) -> dict[str, float]:
+        """By lm-eval's `metric,filter`. `bypass` stands for a metric that was not computed."""
+        return {
+            key if "," in key else f"{key},none": float(value)
+            for key, value in self.results.get(name, {}).items()
+            if isinstance(value, int | float) and math.isfinite(value) and key not in _COUNTS
+            if not key.partition(",")[0].endswith(("_stderr", "bypass"))
+        }
+
+    def rises(self, name: str, metric: str) -> bool:
+        return self.higher_is_better.get(self.tasks(name)[0], {}).get(metric) is not False
+
+    def shots_of(self, name: str) -> int:
+        return max(self.shots.get(task) or 0 for task in self.tasks(name))
+
+    def sizes(self, name: str) -> tuple[int, int]:
+        """How many items were scored, and how many there are; 0 where an old log does not say."""
+        counts = [self.counts[task] for task in self.tasks(name) if task in self.counts]
+        return sum(c.effective for c in counts), sum(c.original for c in counts)
+
+    def protocol(self, name: str, headline: str) -> str:
+        recipe: list[object] = [self.system_instruction or None]
+        for task in self.tasks(name):
+            settings = {key: self.configs.get(task, {}).get(key) for key in _RECIPE}
+            recipe += [without_addresses(as_json(settings)), self.shots.get(task) or 0]
+        if shots := self.shots_of(name):
+            as_turns = bool(self.chat_template and self.fewshot_as_multiturn)
+            recipe += [self.config.get("fewshot_seed"), as_turns]
+        chat = " chat" if self.chat_template else ""
+        return f"lm-eval {name}{chat} {digest(recipe)[:6]}, {shots}-shot, {headline}"
+
+
+def metric_name(key: str) -> str:
+    return key.removesuffix(",none")
