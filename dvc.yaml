@@ -8,7 +8,8 @@ stages:
     always_changed: true
     outs:
       - data: {persist: true}
-      - .marksheet/stages/fetch.json: {cache: false}
+      # Persists, or a second `dvc repro` would delete it under a run before being refused.
+      - .marksheet/stages/fetch.json: {cache: false, persist: true}
 
   validate:
     desc: Run the Great Expectations suites in checks/

@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
@@ -26,6 +27,14 @@ def replacing(target: Path) -> Iterator[Path]:
 def write_text(target: Path, text: str) -> None:
     with replacing(target) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def drop_leftovers(folder: Path, *, idle_seconds: float) -> None:
+    """Remove the scratch files of writers that were killed, once they have lain that long."""
+    for path in folder.rglob(f".*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+        with suppress(FileNotFoundError):
+            if path.is_file() and time.time() - path.stat().st_mtime >= idle_seconds:
+                path.unlink()
 
 
 def _flush(path: Path) -> None:

@@ -1,12 +1,15 @@
 """Errors that people read: each names its cause and its cure, and carries an exit code."""
 
 import errno
+import os
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 from enum import IntEnum
 from pathlib import Path
+
+DISK_FULL = "The disk is full. Free some space and run the command again."
 
 
 class ExitCode(IntEnum):
@@ -53,12 +56,19 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There is none yet."
 
 
+def tells_of_full_disk(message: str) -> bool:
+    """By its words, since DuckDB, Arrow, SQLite and DVC each have an error of their own for it."""
+    causes = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "disk is full")
+    return any(cause in message for cause in causes)
+
+
 def explain_crash(error: Exception, log: Path | None) -> MarksheetError:
     """Any error as one that people read. The traceback of an unforeseen one goes to the log."""
     if isinstance(error, MarksheetError):
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return MarksheetError("The disk is full. Free some space and run the command again.")
+    code = error.errno if isinstance(error, OSError) else None
+    if code in (errno.ENOSPC, errno.EDQUOT) or tells_of_full_disk(str(error)):
+        return MarksheetError(DISK_FULL)
     if isinstance(error, PermissionError):
         return MarksheetError(
             f"{error.filename} cannot be used: {error.strerror}. Check its rights."

@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from marksheet.atomic import write_text
+from marksheet.atomic import replacing, write_text
 from marksheet.workspace import Workspace
 
 # pyproject.toml puts the same files into the wheel.
@@ -51,15 +51,18 @@ def prepare_dvc(workspace: Workspace) -> None:
     write_text(workspace.state / "python", f"{sys.executable}\n")
     in_git = any((folder / ".git").exists() for folder in (workspace.root, *workspace.root.parents))
     # In the local file, since whether there is git is a fact about this copy alone.
-    local = ConfigObj(str(workspace.root / ".dvc" / "config.local"), encoding="utf-8")
+    path = workspace.root / ".dvc" / "config.local"
+    local = ConfigObj(str(path), encoding="utf-8")
     core = local.setdefault("core", {})
     if in_git == ("no_scm" in core):
         if in_git:
             del core["no_scm"]
         else:
             core["no_scm"] = "true"
-        (workspace.root / ".dvc").mkdir(exist_ok=True)
-        local.write()
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            # It may hold the remote's credentials.
+            scratch.chmod(path.stat().st_mode if path.exists() else 0o644)
+            local.write(file)
 
 
 def _add_lines(path: Path, lines: tuple[str, ...]) -> None:

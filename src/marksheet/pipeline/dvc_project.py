@@ -5,16 +5,24 @@ import selectors
 import signal
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from marksheet.errors import ExitCode, MarksheetError, UsageError
+import psutil
+
+from marksheet.errors import DISK_FULL, ExitCode, MarksheetError, UsageError, tells_of_full_disk
+from marksheet.pipeline.dvc_state import mend_dvc_state
 from marksheet.pipeline.events import FLOW_VARIABLE, Event
+from marksheet.pipeline.process_trees import end_trees, ended_if_we_die
 from marksheet.progress import Progress
 from marksheet.scaffold import prepare_dvc
 from marksheet.workspace import Workspace
+
+_BLOCKED = "is busy, it is being blocked by"
+_SECONDS_BLOCKED = 120
 
 
 class DvcCommandError(MarksheetError):
@@ -37,6 +45,7 @@ class DvcProject:
         if not (workspace.root / "dvc.yaml").exists():
             raise UsageError("There is no dvc.yaml here. `marksheet init` adds what is missing.")
         prepare_dvc(workspace)
+        mend_dvc_state(workspace)
         try:
             with Repo(str(workspace.root)) as repo:
                 index, remote = repo.index, repo.config["core"].get("remote")
@@ -67,6 +76,18 @@ class DvcProject:
 
     def run(self, *arguments: str, progress: Progress) -> None:
         """Run `dvc`, passing on what stages tell; the rest of its output goes to the log."""
+        deadline = time.monotonic() + _SECONDS_BLOCKED
+        while True:
+            try:
+                return self._run_once(arguments, progress)
+            except MarksheetError as error:
+                mend_dvc_state(self.workspace)
+                # A second `dvc repro` claims the first stage's files until that stage refuses it.
+                if _BLOCKED not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(1)
+
+    def _run_once(self, arguments: tuple[str, ...], progress: Progress) -> None:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments],
             cwd=self.workspace.root,
@@ -76,10 +97,11 @@ class DvcProject:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        dvc = psutil.Process(process.pid)
         errors: list[MarksheetError] = []
         complaints: deque[str] = deque(maxlen=2)
         try:
-            with self.workspace.log.open("a", buffering=1) as log:
+            with ended_if_we_die(dvc.pid), self.workspace.log.open("a", buffering=1) as log:
                 for line in _lines(process):
                     if (event := Event.within(line)) is None:
                         log.write(f"{line}\n")
@@ -92,14 +114,19 @@ class DvcProject:
                     else:
                         (progress.warn if event.kind == "warn" else progress.say)(event.text)
         finally:
-            # The whole group, since a signal to `dvc` alone leaves its stage running.
+            end_trees([dvc])
+            # If `dvc` was killed, only the group still tells which stage was its own.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
+            process.wait()
+            assert process.stdout is not None
+            process.stdout.close()
         if errors:
             raise errors[0]
         if process.returncode:
             said = " ".join(complaints) or f"It ended with status {process.returncode}."
+            if tells_of_full_disk(said):
+                raise MarksheetError(DISK_FULL)
             raise DvcCommandError(f"`dvc {' '.join(arguments)}` failed. {said}")
 
 

@@ -1,17 +1,23 @@
 """The `evaluate` stage. The model runs in a child process, so that its death is only a status."""
 
+import math
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
 
 from marksheet.pipeline.handoffs import Evaluated, Handoffs, Plan
 from marksheet.pipeline.lifecycle import current_run
+from marksheet.pipeline.process_trees import end_trees
 from marksheet.pipeline.request import Request
+from marksheet.pipeline.stalling import StallWatch
 from marksheet.store.runs import Failure
 from marksheet.workspace import Workspace
+
+_SECONDS_BETWEEN_LOOKS = 10
 
 
 def evaluate(workspace: Workspace, key: str) -> None:
@@ -27,23 +33,41 @@ def evaluate(workspace: Workspace, key: str) -> None:
         update={"failures": [], "worth_retrying": False}
     )
     fresh.save(handoffs.evaluating(key))
-    timeout = Request.of(plan.run.params, plan.run.flags).models[key].timeout
+    request = Request.of(plan.run.params, plan.run.flags)
     worker = subprocess.Popen(
         [sys.executable, "-P", "-m", "marksheet.pipeline.worker", key], cwd=workspace.root
     )
+    process = psutil.Process(worker.pid)
     try:
-        status = worker.wait(timeout)
-    except subprocess.TimeoutExpired:
-        reason = (
-            f"It was stopped after its `timeout` of {timeout:g} s. Raise that, or lower `limit`."
-        )
-        _end(worker)
-        conclude(workspace, key, reason, worth_retrying=False)
-    except BaseException:
-        _end(worker)
-        raise
-    else:
-        conclude(workspace, key, _death(status, workspace), worth_retrying=True)
+        watch = StallWatch(process, handoffs.evaluating(key).parent)
+        timeout, stall = request.models[key].timeout, request.params.settings.timeouts.stall
+        reason, may_pass = _wait(workspace, worker, watch, timeout, stall)
+    finally:
+        end_trees([process])
+        worker.wait()
+    conclude(workspace, key, reason, worth_retrying=may_pass)
+
+
+def _wait(
+    workspace: Workspace,
+    worker: subprocess.Popen[bytes],
+    watch: StallWatch,
+    timeout: float | None,
+    stall: float,
+) -> tuple[str, bool]:
+    """The reason for any work that is left undone, and whether another try may help."""
+    deadline = time.monotonic() + (timeout or math.inf)
+    while (left := deadline - time.monotonic()) > 0:
+        with suppress(subprocess.TimeoutExpired):
+            status = worker.wait(min(left, stall / 4, _SECONDS_BETWEEN_LOOKS))
+            return _death(status, workspace), True
+        if watch.idle_seconds() >= stall:
+            return (
+                f"It showed no progress for {stall:g} s, and was stopped. The next run goes on "
+                "from there. If it was only slow, raise `timeouts.stall` in params.yaml."
+            ), True
+    reason = f"It was stopped after its `timeout` of {timeout:g} s. Raise that, or lower `limit`."
+    return reason, False
 
 
 def account_so_far(workspace: Workspace, plan: Plan, key: str) -> Evaluated:
@@ -77,12 +101,3 @@ def _death(status: int, workspace: Workspace) -> str:
         )
     how = signal.strsignal(-status) if status < 0 else f"exit code {status}"
     return f"Its process ended early ({how}). See {workspace.log.relative_to(workspace.root)}."
-
-
-def _end(worker: subprocess.Popen[bytes]) -> None:
-    with suppress(psutil.NoSuchProcess):
-        parent = psutil.Process(worker.pid)
-        for process in (*parent.children(recursive=True), parent):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-    worker.wait()

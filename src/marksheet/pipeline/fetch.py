@@ -4,7 +4,7 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 
-from marksheet.atomic import write_text
+from marksheet.atomic import drop_leftovers, write_text
 from marksheet.datasets import (
     DATASETS,
     Release,
@@ -33,6 +33,10 @@ from marksheet.yaml_files import read_text
 def fetch(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
     request = Request.of(run.params, run.flags)
     workspace.data.mkdir(exist_ok=True)
+    # DVC would version those in data/. Elsewhere, another command may be writing just now.
+    drop_leftovers(workspace.data, idle_seconds=0)
+    for folder in (workspace.state, workspace.store):
+        drop_leftovers(folder, idle_seconds=3600)
     # An edit stops the stage, for all datasets: if it passed, DVC would record the edited file.
     for folder in sorted(workspace.data.iterdir()):
         verify_release(folder)

@@ -2,16 +2,17 @@
 
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from prefect import flow, get_run_logger, task
+from prefect import Task, flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.runtime import task_run
+from prefect.task_engine import TaskRunTimeoutError
 
 from marksheet.analysis.review import Review
-from marksheet.errors import ExitCode, MarksheetError, UsageError, explain_crash
+from marksheet.errors import ExitCode, MarksheetError, explain_crash
 from marksheet.pipeline import lifecycle
 from marksheet.pipeline.data_versions import locked_hash
 from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
@@ -19,14 +20,19 @@ from marksheet.pipeline.evaluate import conclude
 from marksheet.pipeline.handoffs import Evaluated, Fetched, Handoffs, OpenRun, Plan
 from marksheet.pipeline.notifying import notify_of_error, notify_of_run
 from marksheet.pipeline.remote import RemoteError, sync
+from marksheet.pipeline.supervision import TimedOutError
 from marksheet.progress import Progress
 from marksheet.report.markdown import markdown_report
+from marksheet.settings import parse_params
 from marksheet.store.runs import Flags
 from marksheet.workspace import Workspace
 
-_HOUR = 3600
+# A stage keeps its own time limit. Prefect's, a little later, is for a `dvc` that hangs itself.
+_SECONDS_OF_GRACE = 120
 # `marksheet run` puts its terminal here; a flow that Prefect starts has only its logs.
 READER: ContextVar[Progress | None] = ContextVar("reader", default=None)
+
+Value = TypeVar("Value")
 
 
 class RunEndedError(MarksheetError):
@@ -72,7 +78,7 @@ _RETRIED: dict[str, Any] = {
 }
 
 
-@task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
+@task(task_run_name="{name}", **_RETRIED)
 def stage(project: DvcProject, name: str) -> None:
     project.reproduce(name, _Logged())
     # These two record a source that did not answer, and pass. The last try's record stands.
@@ -86,7 +92,7 @@ def stage(project: DvcProject, name: str) -> None:
 
 @task(task_run_name="{name}", **_RETRIED)
 def evaluate(project: DvcProject, name: str, run_id: str) -> None:
-    """Its time-out is the model's own `timeout`, which the stage keeps."""
+    """It may take any time, as long as it advances. The stage sees to that."""
     progress, key = _Logged(), name.partition("@")[2]
     output = Handoffs(project.workspace).evaluated(key)
 
@@ -105,7 +111,7 @@ def evaluate(project: DvcProject, name: str, run_id: str) -> None:
         raise DvcCommandError(str(Evaluated.load(output).failures[-1]))
 
 
-@task(timeout_seconds=_HOUR, **_RETRIED)
+@task(**_RETRIED)
 def publish(project: DvcProject) -> None:
     try:
         project.reproduce("publish", _Logged())
@@ -115,7 +121,7 @@ def publish(project: DvcProject) -> None:
             raise
 
 
-@task(task_run_name="{name}", timeout_seconds=2 * _HOUR, **_RETRIED)
+@task(task_run_name="{name}", **_RETRIED)
 def transfer(project: DvcProject, name: str) -> list[str]:
     """The history, then the datasets. Returns what could not be copied."""
     synced = sync(project.workspace, send=name == "push")
@@ -132,7 +138,7 @@ def tell(workspace: Workspace, judged: Review) -> None:
     notify_of_run(workspace, judged, _Logged())
 
 
-@task(name="gate", timeout_seconds=_HOUR, **_UNCACHED)
+@task(name="gate", **_UNCACHED)
 def judge(workspace: Workspace, run: OpenRun) -> Review:
     judged = Review.load(Handoffs(workspace).review)
     if judged.run_id != run.run_id:
@@ -141,6 +147,13 @@ def judge(workspace: Workspace, run: OpenRun) -> Review:
         )
     create_markdown_artifact(markdown_report(judged), key="scorecard", description=run.run_id)
     return judged
+
+
+def _limited(seconds: float, name: str, work: Task[..., Value], *arguments: Any) -> Value:
+    try:
+        return cast(Value, work.with_options(timeout_seconds=seconds)(*arguments))
+    except TaskRunTimeoutError:
+        raise TimedOutError(name, seconds) from None
 
 
 @flow(name="marksheet", persist_result=False)
@@ -154,8 +167,9 @@ def nightly(
             run = lifecycle.prepare_run(here, flags)
             project = DvcProject.of(here)
             lifecycle.open_run(here, run)
-            _run_stages(project, run)
-            judged = judge(here, run)
+            seconds = parse_params(run.params).settings.timeouts.stage
+            _run_stages(project, run, seconds)
+            judged = _limited(seconds, "gate", judge, here, run)
         except Exception as raised:
             error = explain_crash(raised, here.log)
             if notify and (run.announced if run else flags.trial is None):
@@ -164,43 +178,39 @@ def nightly(
         if notify and run.announced:
             tell(here, judged, return_state=True)
         if not run.trial:
-            _exchange(project, "push")
+            _exchange(project, "push", seconds)
     if judged.status != "complete" or (gate and judged.exit_code() != ExitCode.DONE):
         raise RunEndedError(judged)
     return judged
 
 
-def _run_stages(project: DvcProject, run: OpenRun) -> None:
+def _run_stages(project: DvcProject, run: OpenRun, seconds: float) -> None:
     workspace, name = project.workspace, "pull"
     try:
-        if notes := _exchange(project, "pull"):
+        if notes := _exchange(project, "pull", seconds):
             run.model_copy(update={"notes": notes}).save(Handoffs(workspace).open_run)
         for name in project.stages:
             if name.startswith("evaluate@"):
                 # Its failure is in its output, for `publish` to report.
                 evaluate(project, name, run.run_id, return_state=True)
             elif name == "publish":
-                publish(project)
+                _limited(seconds + _SECONDS_OF_GRACE, name, publish, project)
             else:
-                stage(project, name)
-    except UsageError:
-        lifecycle.close_run(workspace)
-        raise
+                _limited(seconds + _SECONDS_OF_GRACE, name, stage, project, name)
     except Exception as raised:
-        error = explain_crash(raised, workspace.log)
-        lifecycle.abandon_run(workspace, "failed", str(error), name)
+        lifecycle.end_run(workspace, error := explain_crash(raised, workspace.log), name)
         raise error from None
-    except BaseException:
-        lifecycle.abandon_run(workspace, "interrupted", "The run was stopped.", name)
+    except BaseException as stop:
+        lifecycle.end_run(workspace, stop, name)
         raise
 
 
-def _exchange(project: DvcProject, name: str) -> list[str]:
+def _exchange(project: DvcProject, name: str, seconds: float) -> list[str]:
     """A remote that is down costs the night nothing but warnings, which are returned."""
     if not project.has_remote:
         return []
     try:
-        warnings = transfer(project, name)
+        warnings = _limited(seconds, name, transfer, project, name)
     except (MarksheetError, OSError) as error:
         warnings = [f"The {name} with the DVC remote failed, and the run went on. {error}"]
     for warning in warnings:

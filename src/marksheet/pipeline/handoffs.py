@@ -4,11 +4,43 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+import psutil
+
 from marksheet.datasets.items import Edition
+from marksheet.pipeline.process_trees import is_alive
 from marksheet.records import Record
 from marksheet.store.runs import DatasetVersion, Failure, Flags, ModelPin
 from marksheet.validation.findings import Finding
 from marksheet.workspace import Workspace
+
+
+class ProcessId(Record):
+    """With its start, since the number alone is given out again."""
+
+    pid: int
+    started: float
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> "ProcessId":
+        return cls(pid=process.pid, started=process.create_time())
+
+    def find(self) -> psutil.Process | None:
+        try:
+            process = psutil.Process(self.pid)
+            # Setting the clock moves a start a little.
+            same = abs(process.create_time() - self.started) < 2
+        except psutil.NoSuchProcess:
+            return None
+        return process if same and is_alive(process) else None
+
+
+class Driver(Record):
+    """Who takes the open run through its stages, and how far it is."""
+
+    # A bare `dvc repro`, which has no lock of ours between two stages. None for the flow.
+    dvc: ProcessId | None
+    # None between two stages.
+    stage: str | None
 
 
 class OpenRun(Record):
@@ -24,6 +56,8 @@ class OpenRun(Record):
     # For models that have no files here: each `marksheet run` scores them anew.
     nonce: str
     notes: list[str] = []
+    # Set while it only holds the place of the run that this process is starting Prefect for.
+    reserved_by: ProcessId | None = None
 
     @property
     def trial(self) -> bool:
@@ -105,6 +139,10 @@ class Handoffs:
     @property
     def open_run(self) -> Path:
         return self.workspace.state / "open_run.json"
+
+    @property
+    def driver(self) -> Path:
+        return self.workspace.state / "driver.json"
 
     @property
     def fetched(self) -> Path:

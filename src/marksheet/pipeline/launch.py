@@ -1,16 +1,19 @@
 """Starts the flow from a terminal, on the user's Prefect server or on one of its own."""
 
-import logging
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from marksheet.analysis.review import Review
-from marksheet.errors import MarksheetError
+from marksheet.errors import MarksheetError, explain_crash
 from marksheet.pipeline import lifecycle
 from marksheet.pipeline.backfill import backfill_flags
+from marksheet.pipeline.embedded_server import embedded_server
 from marksheet.pipeline.events import quiet_libraries
+from marksheet.pipeline.handoffs import OpenRun
+from marksheet.pipeline.notifying import notify_of_error
+from marksheet.progress import Progress
 from marksheet.store.runs import Flags
 from marksheet.workspace import Workspace
 
@@ -26,7 +29,7 @@ def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = F
         terminal.say(f"Starting the flow. Its log is {os.path.relpath(workspace.log)}.")
         if opened.replays:
             terminal.warn(f"{lifecycle.REPLAY_VARIABLE} is set: replaying run {opened.replays}.")
-        with _prefect_server(workspace):
+        with lifecycle.reserved(workspace, opened), _prefect_server(workspace, opened, terminal):
             from marksheet.pipeline.flow import READER, RunEndedError, nightly
 
             READER.set(terminal)
@@ -49,20 +52,20 @@ def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = F
 
 
 @contextmanager
-def _prefect_server(workspace: Workspace) -> Iterator[None]:
-    if address := os.environ.get("PREFECT_API_URL"):
-        _check_reachable(address)
+def _prefect_server(workspace: Workspace, run: OpenRun, progress: Progress) -> Iterator[None]:
+    with ExitStack() as server:
+        try:
+            if address := os.environ.get("PREFECT_API_URL"):
+                _check_reachable(address)
+            else:
+                server.enter_context(embedded_server(workspace))
+        except Exception as raised:
+            error = explain_crash(raised, workspace.log)
+            lifecycle.end_run(workspace, error, "start")
+            if run.announced:
+                notify_of_error(workspace, run.run_id, str(error), progress)
+            raise error from None
         yield
-        return
-    os.environ.setdefault("PREFECT_HOME", str(workspace.state / "prefect"))
-    os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
-    # A first start creates the database, which can outlast Prefect's own limit of 20 seconds.
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "300")
-    try:
-        yield
-    finally:
-        # Prefect stops its server as Python exits, and would say so under the scorecard.
-        logging.getLogger("prefect").setLevel(logging.ERROR)
 
 
 def _check_reachable(address: str) -> None:

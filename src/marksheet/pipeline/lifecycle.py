@@ -7,11 +7,14 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
-from filelock import FileLock, Timeout
+import psutil
 
-from marksheet.errors import MarksheetError, UsageError
+from marksheet.errors import UsageError, explain_crash
 from marksheet.hashing import digest
-from marksheet.pipeline.handoffs import Handoffs, OpenRun
+from marksheet.pipeline.dvc_state import mend_dvc_state
+from marksheet.pipeline.handoffs import Driver, Handoffs, OpenRun, ProcessId
+from marksheet.pipeline.locking import BusyError as BusyError
+from marksheet.pipeline.locking import exclusive as exclusive
 from marksheet.pipeline.request import Request, mirror_folder
 from marksheet.progress import Progress
 from marksheet.records import Record
@@ -26,28 +29,10 @@ REPLAY_VARIABLE = "MARKSHEET_RUN"
 _UNPUBLISHED = "The run was stopped before it was published."
 
 
-class BusyError(MarksheetError):
-    """Another run has the workspace."""
-
-
 class _Recorded(Record):
     params: str
     flags: Flags
     nonce: str
-
-
-@contextmanager
-def exclusive(workspace: Workspace) -> Iterator[None]:
-    workspace.state.mkdir(exist_ok=True)
-    lock = FileLock(workspace.state / "run.lock", is_singleton=True)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise BusyError("Another run is going on in this workspace. Wait for it to end.") from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def open_store(workspace: Workspace) -> "Store":
@@ -96,8 +81,28 @@ def _check_fixed_baseline(workspace: Workspace, request: Request, key: str) -> N
         raise request.params.source.error(["models", key, "baseline"], str(error)) from None
 
 
+@contextmanager
+def reserved(workspace: Workspace, run: OpenRun) -> Iterator[None]:
+    """Stand in for the flow's run while Prefect starts, so that an end that early is listed too."""
+    settle_open_run(workspace)
+    mine = run.model_copy(update={"reserved_by": ProcessId.of(psutil.Process())})
+    mine.save(Handoffs(workspace).open_run)
+    try:
+        yield
+    except BaseException as raised:
+        if _is_reserved_here(workspace):
+            end_run(workspace, raised, "start")
+        raise
+
+
+def _is_reserved_here(workspace: Workspace) -> bool:
+    run = current_run(workspace)
+    return bool(run and run.reserved_by == ProcessId.of(psutil.Process()))
+
+
 def open_run(workspace: Workspace, run: OpenRun) -> None:
-    abandon_run(workspace, "interrupted", _UNPUBLISHED)
+    if current_run(workspace) is not None and not _is_reserved_here(workspace):
+        settle_open_run(workspace)
     run.save(Handoffs(workspace).open_run)
     if run.announced:
         _record(workspace, run)
@@ -138,6 +143,26 @@ def current_run(workspace: Workspace) -> OpenRun | None:
 
 def close_run(workspace: Workspace) -> None:
     Handoffs(workspace).open_run.unlink(missing_ok=True)
+    Handoffs(workspace).driver.unlink(missing_ok=True)
+
+
+def end_run(workspace: Workspace, cause: BaseException, stage: str) -> None:
+    """Close the open run, which `cause` has ended."""
+    if isinstance(cause, UsageError):
+        close_run(workspace)
+        return
+    # On a full disk it stays open, for a later command to list. The cause is what must be told.
+    with suppress(Exception):
+        if isinstance(cause, Exception):
+            abandon_run(workspace, "failed", str(explain_crash(cause, workspace.log)), stage)
+        else:
+            abandon_run(workspace, "interrupted", "The run was stopped.", stage)
+
+
+def settle_open_run(workspace: Workspace) -> None:
+    """For whoever has the workspace: a run that is still open has lost its process."""
+    driver = Driver.load_if_readable(Handoffs(workspace).driver)
+    abandon_run(workspace, "interrupted", _UNPUBLISHED, (driver and driver.stage) or "run")
 
 
 def abandon_run(
@@ -145,8 +170,8 @@ def abandon_run(
 ) -> None:
     """List the open run as what it came to, so that last night's is not taken for tonight's."""
     run = current_run(workspace)
-    # `dvc repro STAGE` ends early on purpose.
-    if run is not None and (run.asked or status == "failed"):
+    # `dvc repro STAGE` ends early on purpose, but never inside a stage.
+    if run is not None and (run.asked or stage != "run" or status == "failed"):
         open_store(workspace).publish(
             Manifest(
                 run_id=run.run_id,
@@ -168,7 +193,8 @@ def settle_dead_run(workspace: Workspace) -> OpenRun | None:
     if current_run(workspace) is not None:
         with suppress(BusyError), exclusive(workspace):
             dead = current_run(workspace)
-            abandon_run(workspace, "interrupted", _UNPUBLISHED)
+            mend_dvc_state(workspace)
+            settle_open_run(workspace)
             return dead
     return None
 

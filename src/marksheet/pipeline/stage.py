@@ -1,51 +1,105 @@
 """Runs the stage that DVC names in DVC_STAGE, so that no user's text is ever part of a command."""
 
 import os
-import signal
 import sys
-import threading
-import time
 from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
 
-from marksheet.errors import ExitCode, MarksheetError, UsageError, explain_crash
+from marksheet.errors import ExitCode, UsageError, explain_crash
 from marksheet.pipeline import lifecycle
+from marksheet.pipeline.dvc_state import keep_lock_file, path_holders
 from marksheet.pipeline.events import FLOW_VARIABLE, quiet_libraries, report_error, under_flow
+from marksheet.pipeline.handoffs import Driver, Handoffs, ProcessId
+from marksheet.pipeline.locking import stage_lock
+from marksheet.pipeline.supervision import KilledError, supervise
 from marksheet.progress import Progress
+from marksheet.settings import parse_params, read_params
 from marksheet.workspace import Workspace
 
 
-def main() -> ExitCode:
+def main() -> int:
     workspace, name = Workspace(Path.cwd()), os.environ.get("DVC_STAGE", "")
-    if under_flow():
-        threading.Thread(target=_end_with_the_flow, daemon=True).start()
     try:
         with nullcontext() if under_flow() else lifecycle.exclusive(workspace):
-            return _run_or_abandon(workspace, name)
-    except MarksheetError as error:
-        report_error(error)
-        return error.exit_code
+            return _watch(workspace, name)
     except KeyboardInterrupt:
         return ExitCode.FAILED
+    except Exception as raised:
+        return _reported(workspace, raised)
 
 
-def _run_or_abandon(workspace: Workspace, name: str) -> ExitCode:
+def _watch(workspace: Workspace, name: str) -> int:
     try:
-        return _run(workspace, name)
+        masters = _masters(workspace)
+        _enter(workspace, name, dvc := _bare_dvc(masters))
+        seconds = None if name.startswith("evaluate@") else _time_limit(workspace)
+        code = supervise(name, lambda: _work(workspace, name), seconds, masters)
+    except KilledError as killed:
+        # No error of ours is reported to the flow, so that it tries the stage again.
+        print(f"ERROR: {name}: {killed}", file=sys.stderr)
+        if not under_flow():
+            lifecycle.abandon_run(workspace, "interrupted", str(killed), name)
+        return ExitCode.FAILED
+    except BaseException as raised:
+        _end_bare_run(workspace, raised, name)
+        raise
+    if lifecycle.current_run(workspace) is None:
+        lifecycle.close_run(workspace)
+    elif code == ExitCode.DONE:
+        Driver(dvc=dvc, stage=None).save(Handoffs(workspace).driver)
+    return code
+
+
+def _masters(workspace: Workspace) -> list[psutil.Process]:
+    """The `dvc` and the flow that this stage works for, nearest first."""
+    above, claimants = psutil.Process().parents(), path_holders(workspace)
+    dvc = [process for process in above if process.pid in claimants]
+    flow = [process for process in above if str(process.pid) == os.environ.get(FLOW_VARIABLE)]
+    if (claimants and not dvc) or (under_flow() and not flow):
+        raise KilledError("The command that started it was killed.")
+    return [*dvc, *flow]
+
+
+def _bare_dvc(masters: list[psutil.Process]) -> ProcessId | None:
+    return ProcessId.of(masters[0]) if masters and not under_flow() else None
+
+
+def _enter(workspace: Workspace, name: str, dvc: ProcessId | None) -> None:
+    earlier = Driver.load_if_readable(Handoffs(workspace).driver)
+    # Before this stage's name hides that of one which was killed.
+    if not under_flow() and (name == "fetch" or (earlier and earlier.stage)):
+        lifecycle.settle_open_run(workspace)
+    Driver(dvc=dvc, stage=name).save(Handoffs(workspace).driver)
+    keep_lock_file(workspace)
+
+
+def _time_limit(workspace: Workspace) -> float:
+    run = lifecycle.current_run(workspace)
+    params = parse_params(run.params) if run else read_params(workspace.params)
+    return params.settings.timeouts.stage
+
+
+def _work(workspace: Workspace, name: str) -> ExitCode:
+    try:
+        with stage_lock(workspace):
+            return _run(workspace, name)
     except Exception as raised:
         error = explain_crash(raised, workspace.log)
-        # The flow may still retry, so it closes its runs itself.
-        if not under_flow():
-            if isinstance(error, UsageError):
-                lifecycle.close_run(workspace)
-            lifecycle.abandon_run(workspace, "failed", str(error), name)
-        raise error from None
-    except KeyboardInterrupt:
-        if not under_flow():
-            lifecycle.abandon_run(workspace, "interrupted", "The run was stopped.", name)
-        raise
+        _end_bare_run(workspace, error, name)
+        return _reported(workspace, error)
+
+
+def _end_bare_run(workspace: Workspace, cause: BaseException, name: str) -> None:
+    # The flow may still retry, so it closes its runs itself.
+    if not under_flow():
+        lifecycle.end_run(workspace, cause, name)
+
+
+def _reported(workspace: Workspace, raised: Exception) -> ExitCode:
+    report_error(error := explain_crash(raised, workspace.log))
+    return error.exit_code
 
 
 def _run(workspace: Workspace, name: str) -> ExitCode:
@@ -89,18 +143,6 @@ def _publish(workspace: Workspace, progress: Progress) -> ExitCode:
             f"Run {run.run_id} is {run.status}. See it with `marksheet show {run.run_id}`."
         )
     return ExitCode.DONE if run.status == "complete" else ExitCode.FAILED
-
-
-def _end_with_the_flow() -> None:
-    """A killed flow frees the workspace, and its stage must not go on beside the next run."""
-    try:
-        flow = psutil.Process(int(os.environ[FLOW_VARIABLE]))
-        while flow.is_running() and flow.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    except psutil.NoSuchProcess:
-        pass
-    # The flow starts each `dvc` in a process group of its own.
-    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -171,6 +171,13 @@ class RaySettings(Section):
     address: Annotated[str, Field(min_length=1)] | None = None
 
 
+class TimeoutSettings(Section):
+    # For each stage but `evaluate`, which may rightly take days.
+    stage: Seconds = 2 * _SECONDS_IN["h"]
+    # For `evaluate`: how long a model may show no progress.
+    stall: Seconds = _SECONDS_IN["h"]
+
+
 class Settings(Section):
     models: dict[Key, ModelSettings]
     benchmarks: dict[Key, BenchmarkSettings] | None = None
@@ -180,5 +187,6 @@ class Settings(Section):
     gate: GateSettings = GateSettings()
     schedule: ScheduleSettings | None = None
     ray: RaySettings = RaySettings()
+    timeouts: TimeoutSettings = TimeoutSettings()
     # Files of paper-reported results.
     published: Annotated[list[str], BeforeValidator(_as_list)] = []
