@@ -1,72 +1,72 @@
-"""The page of scores."""
+"""The frame of every page: navigation, errors, and the watch for new runs."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
-from marksheet.analysis.reading import Reading
-from marksheet.analysis.review import Review
+from marksheet.dashboard import elements
+from marksheet.dashboard.address import Address, StaleLinkError
+from marksheet.dashboard.pages import (
+    analysis,
+    items,
+    overview,
+    published,
+    regressions,
+    runs,
+    trends,
+)
+from marksheet.dashboard.visit import Visit, pulse
 from marksheet.errors import MarksheetError
-from marksheet.report.tables import Table, comparison_table, ranking_table, scorecard_table
-from marksheet.report.text import markdown_text
 from marksheet.workspace import Workspace
+
+# By route. Notifications and bookmarks hold these, so they never change.
+PAGES: dict[str, tuple[str, Callable[[Visit], None]]] = {
+    "overview": ("Overview", overview.draw),
+    "regressions": ("Regressions", regressions.draw),
+    "trends": ("Trends", trends.draw),
+    "analysis": ("Analysis", analysis.draw),
+    "items": ("Items", items.draw),
+    "published": ("Published and compression", published.draw),
+    "runs": ("Runs and data", runs.draw),
+}
+_HERE = Path(__file__).parent
+_WATCH_SECONDS = 5
 
 
 def draw(root: Path) -> None:
-    st.set_page_config(page_title="Marksheet", layout="wide")
-    st.title("Marksheet")
+    # A named icon would be fetched from another host.
+    st.set_page_config(layout="wide", page_icon=str(_HERE / "icon.svg"))
+    st.logo(str(_HERE / "logo.svg"), size="medium")
+    st.html(_HERE / "style.css")
+    pages: dict[str, st.Page] = {}
+    for route, (title, content) in PAGES.items():
+        page = partial(_page, Workspace(root.resolve()), pages, content)
+        pages[route] = st.Page(page, title=title, url_path=route, default=route == "overview")
+    current = st.navigation(list(pages.values()), position="top")
+    st.set_page_config(page_title=f"{current.title} · Marksheet")
+    current.run()
+
+
+def _page(
+    workspace: Workspace, pages: dict[str, st.Page], content: Callable[[Visit], None]
+) -> None:
+    seen, address, top = pulse(workspace), Address(), st.empty()
     try:
-        reading = Reading.of(Workspace.find(root))
-        if reading.store.latest_run() is None:
-            st.info("There is no run yet. Make one with `marksheet run`, then reload this page.")
-            return
-        review = reading.review()
+        content(Visit(workspace, address, pages))
+        if unused := address.unused():
+            with top:
+                elements.banner("link", f"This view has no use for {', '.join(unused)}.")
+    except StaleLinkError as error:
+        elements.banner("link", str(error))
+        st.button("Show the page without it", on_click=address.write, args=({error.name: None},))
     except MarksheetError as error:
-        st.error(markdown_text(str(error)))
-        return
-    banner = {"fine": st.success, "regressed": st.error, "incomplete": st.error}
-    banner.get(review.outcome, st.info)(markdown_text(review.sentence))
-    st.caption(f"Run {review.run_id}, started {review.started_at:%Y-%m-%d %H:%M} UTC")
-    for line in (*review.problems, *review.notes):
-        st.text(line)
-    if review.scorecards:
-        st.altair_chart(_score_chart(review))
-    for card in review.scorecards:
-        _table(scorecard_table(card))
-    if review.ranking.places:
-        _table(ranking_table(review.ranking))
-    for comparison in review.comparisons:
-        if comparison.worth_showing:
-            _table(comparison_table(comparison))
+        elements.banner("error", str(error))
+    _watch(workspace, seen)
 
 
-def _table(table: Table) -> None:
-    st.subheader(markdown_text(table.title))
-    for line in table.above:
-        st.text(line)
-    st.dataframe(pd.DataFrame(table.rows, columns=table.columns), hide_index=True, height="content")
-    for line in table.below:
-        st.caption(markdown_text(line))
-
-
-def _score_chart(review: Review) -> alt.LayerChart | alt.FacetChart:
-    scores = pd.DataFrame(
-        {"Model": card.model, "Benchmark": line.name, "Protocol": line.protocol}
-        | {name: 100 * getattr(line, name) for name in ("value", "low", "high", "chance")}
-        for card in review.scorecards
-        for line in card.benchmarks
-    )
-    rows = alt.Chart(scores).encode(
-        y=alt.Y("Benchmark:N", sort=None, title=None, axis={"labelLimit": 300})
-    )
-    models = rows.encode(yOffset="Model:N", color="Model:N")
-    title = "Score with its 95% interval; the grey tick is chance"
-    return alt.layer(
-        models.mark_rule(strokeWidth=2).encode(
-            x=alt.X("low:Q", title=title, scale=alt.Scale(domain=[0, 100])), x2="high:Q"
-        ),
-        models.mark_circle(size=70, opacity=1).encode(x="value:Q", tooltip=["Model", "Protocol"]),
-        rows.mark_tick(color="grey", thickness=2).encode(x="chance:Q"),
-    ).properties(height=alt.Step(20))
+@st.fragment(run_every=_WATCH_SECONDS)
+def _watch(workspace: Workspace, seen: object) -> None:
+    if pulse(workspace) != seen:
+        st.rerun()

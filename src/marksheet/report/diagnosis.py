@@ -104,7 +104,7 @@ def diagnosis_tables(diagnosis: Diagnosis, *, in_full: bool) -> list[Table]:
         _passages(every),
         _leans(every, in_full),
         *(table for found in every for table in _confusion(found, in_full)),
-        _suspects(every, _SUSPECTS_IN_FULL if in_full else _FEW),
+        suspects_table(every, _SUSPECTS_IN_FULL if in_full else _FEW),
     ]
     return [table for table in tables if table.rows]
 
@@ -253,11 +253,11 @@ def _confusion(found: BenchmarkDiagnosis, in_full: bool) -> Iterator[Table]:
         )
 
 
-def _suspects(every: Sequence[BenchmarkDiagnosis], most: int) -> Table:
+def suspects_table(every: Sequence[BenchmarkDiagnosis], most: int) -> Table:
     found = [(b.benchmark, b.label_errors.suspects) for b in every if b.label_errors]
     below = ["Models share blind spots, so read the item before you correct it."]
     if more := sum(len(suspects[most:]) for _, suspects in found):
-        below.append(f"--json lists {more:,} more.")
+        below.append(f"`marksheet diagnose --json` lists {more:,} more.")
     return Table(
         title="Possible label errors",
         columns=["", "Item", "Question", "Gold", "Every model answers", "Models"],

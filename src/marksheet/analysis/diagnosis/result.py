@@ -68,9 +68,7 @@ def diagnose(store: Store, name: str, policy: Policy, benchmarks: Sequence[str] 
     """Of the side `KEY` or `KEY@RUN`: these benchmarks, or else all that show the passage."""
     side = resolve_side(store, name)
     entries = _chosen(side, name, benchmarks)
-    series = {model: store.series(model) for model in store.models()}
-    twins = [*series.get(side[0].model, ()), *side]
-    peers = [entry for each in series.values() if each for entry in newest_side(each)]
+    twins, peers = [*store.series(side[0].model), *side], _peers(store)
     paired, alpha = [entry for entry in entries if entry.paired], policy.settings.gate.alpha
     return Diagnosis(
         model=side[0].model,
@@ -79,6 +77,36 @@ def diagnose(store: Store, name: str, policy: Policy, benchmarks: Sequence[str] 
         levels=list(_levels(store.archive, paired, alpha)),
         skipped=[entry.benchmark for entry in entries if not entry.paired],
     )
+
+
+def diagnose_entry(store: Store, side: Sequence[Entry], entry: Entry, policy: Policy) -> Diagnosis:
+    """One of a side's results, with the levels of its dataset. It skips the label errors, for
+    which every other model must be read."""
+    twins, alpha = [*store.series(entry.model), *side], policy.settings.gate.alpha
+    kin = [
+        e for e in side if e.paired and (e.dataset, e.protocol) == (entry.dataset, entry.protocol)
+    ]
+    return Diagnosis(
+        model=entry.model,
+        alpha=alpha,
+        benchmarks=[_benchmark(store.archive, entry, twins, None, policy)],
+        levels=list(_levels(store.archive, kin, alpha)),
+        skipped=[],
+    )
+
+
+def with_label_errors(store: Store, found: Diagnosis, entry: Entry) -> Diagnosis:
+    """Completes what `diagnose_entry` gave."""
+    errors = label_errors(store.archive, entry, _peers(store))
+    [own] = found.benchmarks
+    return found.model_copy(
+        update={"benchmarks": [own.model_copy(update={"label_errors": errors})]}
+    )
+
+
+def _peers(store: Store) -> list[Entry]:
+    every = map(store.series, store.models())
+    return [entry for series in every if series for entry in newest_side(series)]
 
 
 def _chosen(side: list[Entry], name: str, benchmarks: Sequence[str]) -> list[Entry]:
@@ -92,7 +120,11 @@ def _chosen(side: list[Entry], name: str, benchmarks: Sequence[str]) -> list[Ent
 
 
 def _benchmark(
-    archive: Archive, entry: Entry, twins: Sequence[Entry], peers: Sequence[Entry], policy: Policy
+    archive: Archive,
+    entry: Entry,
+    twins: Sequence[Entry],
+    peers: Sequence[Entry] | None,
+    policy: Policy,
 ) -> BenchmarkDiagnosis:
     outcomes, alpha = load_outcomes(archive, entry), policy.settings.gate.alpha
     grouping, slices = Grouping([outcomes]), slices_of(archive, entry.dataset, outcomes)
@@ -113,7 +145,7 @@ def _benchmark(
         baselines=simple_baselines(options, outcomes, grouping) if options else [],
         passage=passage,
         missing_blind=None if passage else how_to_score_blind(entry, policy),
-        label_errors=label_errors(archive, entry, peers),
+        label_errors=None if peers is None else label_errors(archive, entry, peers),
     )
 
 

@@ -1,0 +1,136 @@
+"""A result's items beside another's answers to them, to be searched, filtered and listed."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from marksheet.analysis.diagnosis.slicing import slices_of
+from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
+from marksheet.store.archive import Archive
+from marksheet.store.runs import Entry
+
+Show = Literal["all", "right", "wrong", "lost", "won", "both_right", "both_wrong"]
+
+
+@dataclass(frozen=True, eq=False)
+class Answered:
+    """The items that count in one result. The base's arrays line up with them."""
+
+    entry: Entry
+    base: Entry | None
+    own: Outcomes
+    # -1 and NaN where the base was not asked the item.
+    base_row: NDArray[Any]
+    base_score: NDArray[Any]
+    base_gold_probability: NDArray[Any]
+    # The items that the filters have left, as places in `own`.
+    places: NDArray[Any]
+
+    def only(self, keep: NDArray[Any]) -> "Answered":
+        return replace(self, places=self.places[keep[self.places]])
+
+
+def answered(archive: Archive, side: Sequence[Entry], base: Sequence[Entry]) -> list[Answered]:
+    """For each of the side's results that has a score for each item."""
+    others = {entry.benchmark: entry for entry in base if entry.paired}
+    return [_beside(archive, entry, others.get(entry.benchmark)) for entry in side if entry.paired]
+
+
+def _beside(archive: Archive, entry: Entry, base: Entry | None) -> Answered:
+    own = load_outcomes(archive, entry)
+    row, score, probability = (np.full(len(own), empty) for empty in (-1, np.nan, np.nan))
+    if base is not None:
+        theirs = load_outcomes(archive, base)
+        if base.protocol == entry.protocol:
+            theirs, ours = line_up(archive, [theirs, own], own)
+            at = np.searchsorted(own.row, ours.row)
+        else:
+            # Another grader's answers cannot be graded again, so the labels must agree too.
+            _, at, others = np.intersect1d(
+                own.item_id + own.item_hash, theirs.item_id + theirs.item_hash, return_indices=True
+            )
+            theirs = theirs.take(others)
+        row[at], score[at], probability[at] = theirs.row, theirs.score, theirs.gold_probability
+    return Answered(entry, base, own, row, score, probability, np.arange(len(own)))
+
+
+def showing(items: Answered, show: Show) -> Answered:
+    """As in the gate's count of flips, partial credit is neither right nor wrong."""
+    right, wrong = items.own.score == 1, items.own.score == 0
+    was_right, was_wrong = items.base_score == 1, items.base_score == 0
+    kinds = {
+        "all": np.ones_like(right),
+        "right": right,
+        "wrong": wrong,
+        "lost": was_right & wrong,
+        "won": was_wrong & right,
+        "both_right": was_right & right,
+        "both_wrong": was_wrong & wrong,
+    }
+    return items.only(kinds[show])
+
+
+def slices(archive: Archive, items: Answered) -> dict[str, NDArray[Any]]:
+    """Each as `KIND:NAME`, with its mask. They are those that a loss is looked for in."""
+    found = slices_of(archive, items.entry.dataset, items.own)
+    masks = {f"{each.kind}:{each.name}": each.inside for each in found}
+    if items.base is not None:
+        tokens = archive.answers_table(items.base.result_id, ["truncated_tokens"])[0].to_numpy()
+        if (cut := (items.base_row >= 0) & (tokens[items.base_row] > 0)).any():
+            ours = archive.answers_table(items.entry.result_id, ["truncated_tokens"])[0].to_numpy()
+            cut |= ours[items.own.row] > 0
+            masks |= {"truncated:yes": cut, "truncated:no": ~cut}
+    return masks
+
+
+def matching(archive: Archive, items: Answered, query: str) -> Answered:
+    """Those that hold every word, in any case: in their id, text, options or written reply."""
+    sheet = archive.sheet_table(items.entry.sheet, ["item_id", "context", "question", "options"])
+    written = archive.answers_table(items.entry.result_id, ["generated"])[0].fill_null("")
+    texts = [*sheet.columns[:3], pc.binary_join(sheet["options"], "\n"), written]
+    for word in query.split():
+        hits = [pc.match_substring(text, word, ignore_case=True).to_numpy() for text in texts]
+        items = items.only(np.any(hits, axis=0)[items.own.row])
+    return items
+
+
+def listing(archive: Archive, every: Sequence[Answered], first: Collection[str] = ()) -> pa.Table:
+    """The benchmarks in `first`, then the rest; each by how far the gold's probability moved."""
+    table = pa.concat_tables([_rows(archive, items) for items in every])
+    moved = pc.abs(pc.subtract(table["gold_probability"], table["base_gold_probability"]))
+    later = ~np.isin(table["benchmark"].to_numpy(), list(first))
+    return table.take(np.lexsort((-moved.fill_null(-1).to_numpy(), later)))
+
+
+def _rows(archive: Archive, items: Answered) -> pa.Table:
+    places, rows = items.places, items.own.row[items.places]
+    sheet = archive.sheet_table(items.entry.sheet, ["item_id", "question", "gold"]).take(rows)
+    base_rows = pa.array(items.base_row[places], mask=items.base_row[places] < 0)
+
+    def answers(entry: Entry | None, at: Any) -> pa.Array:
+        if entry is None:
+            return pa.nulls(len(places), pa.string())
+        return archive.answers_table(entry.result_id, ["prediction"])[0].take(at)
+
+    def numbers(values: NDArray[Any]) -> pa.Array:
+        return pa.array(values[places], pa.float64(), from_pandas=True)
+
+    return pa.table(
+        {
+            "benchmark": pa.repeat(items.entry.benchmark, len(places)),
+            "item_id": sheet["item_id"],
+            "question": sheet["question"],
+            "gold": pc.binary_join(sheet["gold"], "; "),
+            "answer": answers(items.entry, rows),
+            "score": numbers(items.own.score),
+            "gold_probability": numbers(items.own.gold_probability),
+            "base_answer": answers(items.base, base_rows),
+            "base_score": numbers(items.base_score),
+            "base_gold_probability": numbers(items.base_gold_probability),
+        }
+    )

@@ -1,0 +1,128 @@
+"""One score along a model's series."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from marksheet.analysis.trends import Point, Trend
+from marksheet.dashboard.charts.drawing import (
+    CLICKABLE,
+    INK,
+    Spec,
+    draw,
+    number,
+    tooltip,
+    with_interval,
+)
+from marksheet.dashboard.signs import BLUE, GREY, SIGNS
+
+# With more points than this, only those with a verdict to tell get a mark of their own.
+_FEW = 40
+_MARKED = ("regressed", "under_floor", "improved")
+
+
+def position(point: Point, by_step: bool) -> float:
+    return float(point.step or 0) if by_step else 1000 * point.started_at.timestamp()
+
+
+def trend_chart(
+    trend: Trend,
+    span: tuple[float, float],
+    *,
+    by_step: bool,
+    height: int,
+    on_click: Callable[[str], None],
+) -> None:
+    """`span` is the first and last position, which all of a page's charts share."""
+    sizes = Counter(point.stretch for point in trend.points)
+    rows = [_row(trend, point, by_step, sizes[point.stretch] == 1) for point in trend.points]
+    x: Spec = {"field": "at", "axis": {"tickCount": 4, "grid": False, "labelSeparation": 12}}
+    start, end = span
+    if by_step:
+        margin = max((end - start) / 30, 1)
+        x |= {"type": "quantitative", "title": "Training step", "scale": {"nice": False}}
+    else:
+        margin = max((end - start) / 30, 60_000)
+        x |= {"type": "temporal", "title": None, "scale": {"type": "utc"}}
+        x["axis"] |= {"format": "%b %d" if end - start > 4 * 86_400_000 else "%b %d %H:%M"}
+    x["scale"] |= {"domain": [start - margin, end + margin]}
+
+    def y(field: str) -> Spec:
+        return number(field, title=None, scale={"zero": False}, axis={"tickCount": 4})
+
+    stretch, own = {"detail": {"field": "stretch"}}, {"type": "nominal", "scale": None}
+    hints = tooltip(when="Run", figure="Score (95% interval)", protocol="Measured as", told="Note")
+    lone_bars = {
+        "transform": [{"filter": "datum.alone"}],
+        "mark": {"type": "rule", "color": BLUE, "opacity": 0.25, "strokeWidth": 7},
+        "encoding": {"y": y("low"), "y2": {"field": "high"}},
+    }
+    lone_baselines = {
+        "transform": [{"filter": "datum.few"}],
+        "mark": {"type": "tick", "color": GREY, "orient": "horizontal", "size": 16, "thickness": 2},
+        "encoding": {"y": y("baseline")},
+    }
+    breaks = {
+        "transform": [{"filter": "datum.is_break"}],
+        "mark": {"type": "rule", "color": INK, "opacity": 0.45, "strokeDash": [2, 3]},
+    }
+    # An empty layer takes as long to set up as a full one.
+    sometimes = {"alone": lone_bars, "few": lone_baselines, "is_break": breaks}
+    layers: list[Spec] = [
+        {
+            "mark": {"type": "area", "color": BLUE, "opacity": 0.14},
+            "encoding": {"y": y("low"), "y2": {"field": "high"}} | stretch,
+        },
+        *(layer for field, layer in sometimes.items() if any(row[field] for row in rows)),
+        {
+            "mark": {"type": "line", "color": GREY, "strokeDash": [6, 4], "strokeWidth": 1.5}
+            | {"interpolate": "step-after", "invalid": "break-paths-filter-domains"},
+            "encoding": {"y": y("baseline")} | stretch,
+        },
+        {
+            "mark": {"type": "line", "color": BLUE, "strokeWidth": 2},
+            "encoding": {"y": y("value")} | stretch,
+        },
+        {
+            "mark": {"type": "point", "filled": True, "opacity": 1, "cursor": "pointer"},
+            "encoding": {
+                "y": y("value"),
+                "color": own | {"field": "colour"},
+                "shape": own | {"field": "shape"},
+                "size": number("size", scale=None),
+                "tooltip": hints,
+            },
+            **CLICKABLE,
+        },
+    ]
+    spec = {"layer": layers, "encoding": {"x": x}, "height": height}
+    draw(spec, rows, f"The trend of the {trend.level} {trend.name}", on_click)
+
+
+def _row(trend: Trend, point: Point, by_step: bool, alone: bool) -> dict[str, object]:
+    scale, kind = (
+        100 if trend.is_share else 1,
+        "under_floor" if point.floor_broken else point.verdict,
+    )
+    sign = SIGNS[kind] if kind in _MARKED else None
+    told = [SIGNS[kind].word] if kind else []
+    told += [f"break: {point.break_reason}"] if point.break_reason else []
+    few = alone or len(trend.points) <= _FEW
+    figures = {name: getattr(point, name) for name in ("value", "low", "high", "baseline")}
+    return {name: None if value is None else scale * value for name, value in figures.items()} | {
+        "id": point.run_id,
+        "at": position(point, by_step),
+        "few": few,
+        "stretch": point.stretch,
+        "alone": alone,
+        "is_break": point.break_reason is not None,
+        "colour": sign.colour if sign else BLUE if few else "transparent",
+        "shape": sign.shape if sign else "circle",
+        "size": 130 if sign and few else 45,
+        "when": f"{point.started_at:%Y-%m-%d %H:%M} UTC"
+        + ("" if point.step is None else f", step {point.step:,}"),
+        "figure": with_interval(point.value, point.low, point.high)
+        if trend.is_share
+        else f"{point.value:.4g}",
+        "protocol": point.protocol,
+        "told": "; ".join(told) or "none",
+    }

@@ -1,0 +1,58 @@
+"""Every item of a result, beside another's answers."""
+
+from typing import cast
+
+import streamlit as st
+
+from marksheet.analysis.browsing import Show, answered, matching, showing
+from marksheet.dashboard import elements
+from marksheet.dashboard.item_list import item_list, pick_items
+from marksheet.dashboard.pickers import note_caveats, note_partial, pick_base, pick_candidate
+from marksheet.dashboard.visit import Visit
+
+_SHOWS = {
+    "all": "All answers",
+    "right": "This model is right",
+    "wrong": "This model is wrong",
+    "lost": "Only the other side is right",
+    "won": "Only this model is right",
+    "both_right": "Both are right",
+    "both_wrong": "Both are wrong",
+}
+
+
+def draw(visit: Visit) -> None:
+    if visit.lacks_results():
+        return
+    address, (left, right) = visit.address, st.columns(2, gap="large")
+    with left:
+        candidate = pick_candidate(visit, ("slice", "item"))
+    with right:
+        base = pick_base(visit, candidate, ())
+    every = visit.remember(
+        ("items", candidate.name, base.name),
+        lambda: answered(visit.archive, candidate.entries, base.entries),
+    )
+    if not every:
+        elements.banner(
+            "empty", "These results have totals only, and no answer to any item. Choose another."
+        )
+        return
+    left, right = st.columns(2, gap="large")
+    with left:
+        shown = pick_items(visit, every)
+    with right:
+        search, kind = st.columns(2)
+        query = address.get("search") or ""
+        binding = address.bound("search", query, lambda new: {"search": new, "item": None})
+        search.text_input("Search", placeholder="Words in an item or a reply", **binding)
+        with kind:
+            show = cast(Show, address.select("Show", "show", _SHOWS, resets=("item",)))
+    note_caveats(visit, candidate)
+    note_partial(items.entry for items in shown)
+    if not any(items.base for items in shown):
+        elements.notes("To see two models side by side, choose one under “Compared with”.")
+    shown = [showing(items, show) for items in shown]
+    if query:
+        shown = [matching(visit.archive, items, query) for items in shown]
+    item_list(visit, shown, "No item fits these filters. Widen one of them.")

@@ -1,0 +1,125 @@
+"""Whether last night was fine, and how the models stand."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+import streamlit as st
+
+from marksheet.analysis.comparison import Comparison
+from marksheet.analysis.gate_baselines import has_moved
+from marksheet.analysis.review import Review
+from marksheet.analysis.sentences import summarise
+from marksheet.analysis.timetable import overdue
+from marksheet.dashboard import elements
+from marksheet.dashboard.pages.standings import draw_standings
+from marksheet.dashboard.pickers import TODAY, chosen_run, pick_run
+from marksheet.dashboard.signs import SIGNS
+from marksheet.dashboard.visit import NO_RUN, Visit
+from marksheet.pipeline.lifecycle import current_run
+
+_URGENCY = ("regressed", "inconclusive", "not_comparable", "fine")
+_MOST_LINES = 3
+
+
+def draw(visit: Visit) -> None:
+    run = chosen_run(visit)
+    is_latest = run is visit.latest
+    waiting = is_latest and _note_missing_night(visit)
+    if run is None:
+        trials = "There are only trials so far. Choose one, or make a run with `marksheet run`."
+        elements.banner("empty", trials if visit.runs else NO_RUN, large=True)
+        if visit.runs:
+            pick_run(visit, None)
+        return
+    review = visit.remember(("review", run.run_id), lambda: visit.reading.review(run.run_id))
+    sentence = _sentence(review)
+    if waiting:
+        sentence = f"The last published run, of {run.started_at:%Y-%m-%d %H:%M} UTC: {sentence}"
+    elif not is_latest:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            which = "a trial, which is never" if run.trial else "not"
+            elements.banner("note", f"This is {which} the latest run.")
+            visit.link("overview", "Go to the latest")
+    elements.banner(review.outcome, sentence, large=not waiting)
+    for problem in review.problems:
+        elements.signed_line("error", problem)
+    _verdicts(visit, review)
+    elements.notes(*review.notes)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        pick_run(visit, run, resets=("axis", "model", "weights"))
+        visit.link("runs", "This run's errors, versions and data", run=run.run_id)
+    if review.scorecards:
+        draw_standings(visit, review)
+    else:
+        elements.text("The run has no scores. Mend what is named above, then `marksheet run`.")
+
+
+def _note_missing_night(visit: Visit) -> bool:
+    """The latest run says nothing about one that should have followed it."""
+    schedule, late = visit.policy.settings.schedule, None
+    if last := next((run for run in visit.runs if not run.trial and not run.imported), None):
+        took = last.finished_at - last.started_at if last.finished_at else timedelta()
+        if late := overdue(schedule, last.started_at, took, datetime.now(UTC)):
+            elements.banner("overdue", late.sentence, large=True)
+    # Only the run lock could tell a live run from a killed one, and taking it could refuse a run.
+    run = current_run(visit.workspace)
+    if run is None or run.trial or not run.asked or visit.archive.has_run(run.run_id):
+        return late is not None
+    elements.banner(
+        "unpublished",
+        f"A run that started at {run.started_at:%Y-%m-%d %H:%M} UTC is going on, or was killed. "
+        "If it was killed, `marksheet gate` lists it as interrupted.",
+        large=late is None,
+    )
+    return True
+
+
+def _sentence(review: Review) -> str:
+    """The review's own names every model, which here each have a line below."""
+    alike = [c.model for c in review.comparisons if c.outcome == review.outcome and not c.starter]
+    if len(review.comparisons) < 2 or review.outcome == "fine" or not alike:
+        return review.sentence
+    who = f"{len(alike)} of {len(review.comparisons)} models"
+    also = " The run is also incomplete." if review.problems else ""
+    return {
+        "regressed": f"{who} regressed: {', '.join(alike)}.{also}",
+        "inconclusive": f"Nothing gated regressed, but a drop is not ruled out in {who}.",
+        "not_comparable": f"Nothing gated regressed, but {who} could not be compared.",
+    }[review.outcome]
+
+
+def _verdicts(visit: Visit, review: Review) -> None:
+    ordered = sorted(review.comparisons, key=lambda each: _URGENCY.index(each.outcome))
+    if len(ordered) == 1 and summarise(ordered[0]) == review.sentence:
+        _link(visit, review, ordered[0])
+        return
+    shown = max(_MOST_LINES, sum(each.outcome == "regressed" for each in ordered))
+    shown += len(ordered) == shown + 1
+    _lines(visit, review, ordered[:shown])
+    if rest := ordered[shown:]:
+        counts = Counter(SIGNS[each.outcome].word.lower() for each in rest)
+        tally = ", ".join(f"{count} {word}" for word, count in counts.items())
+        with st.expander(f"{len(rest)} more models: {tally}", type="compact"):
+            _lines(visit, review, rest)
+
+
+def _lines(visit: Visit, review: Review, comparisons: Sequence[Comparison]) -> None:
+    with st.container(gap="xsmall"):
+        for comparison in comparisons:
+            words, link = st.columns([6, 1])
+            with words:
+                kind = "starter" if comparison.starter else comparison.outcome
+                elements.signed_line(kind, summarise(comparison))
+            with link:
+                _link(visit, review, comparison)
+
+
+def _link(visit: Visit, review: Review, comparison: Comparison) -> None:
+    side = f"{comparison.model}@{review.run_id}"
+    if not comparison.worth_showing:
+        visit.link("items", "Read its answers", candidate=side)
+        return
+    base = TODAY if has_moved(comparison, visit.manifest(review.run_id)) else None
+    label = "See what broke" if comparison.alarms else "See the changes"
+    visit.link("regressions", label, candidate=side, base=base)

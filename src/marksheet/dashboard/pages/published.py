@@ -1,0 +1,122 @@
+"""Measured results beside paper-reported ones, and what compressed models kept."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from marksheet.analysis.compression import retention
+from marksheet.analysis.published import Beside, Published, Result, beside_published
+from marksheet.dashboard import elements
+from marksheet.dashboard.charts.curves import retention_chart
+from marksheet.dashboard.charts.intervals import Row, interval_chart
+from marksheet.dashboard.pickers import STARTER, chosen_run, pick_run
+from marksheet.dashboard.signs import BLUE, GREY
+from marksheet.dashboard.visit import NO_RUN, Visit
+from marksheet.report.compression import retention_tables
+from marksheet.report.published import published_tables
+from marksheet.store.runs import Manifest
+
+_VIEWS = {"papers": "Beside published results", "compression": "Compression"}
+
+
+def draw(visit: Visit) -> None:
+    listed = chosen_run(visit)
+    run = visit.manifest(listed.run_id) if listed else None
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+        if visit.runs:
+            pick_run(visit, listed, resets=("benchmark", "axis"))
+        view = visit.address.switch("View", "view", _VIEWS, resets=("benchmark", "axis"))
+    if run is None:
+        elements.banner("empty", NO_RUN)
+    elif not run.entries:
+        elements.banner("empty", "This run has no results. Choose another, or mend what failed.")
+        visit.link("runs", "See what failed", run=run.run_id)
+    if view == "papers":
+        # Not remembered, since a user's file of results may change at any time.
+        _papers(visit, beside_published(visit.workspace, run, visit.policy.settings))
+    elif run and run.entries:
+        _compression(visit, run)
+
+
+def _papers(visit: Visit, published: Published) -> None:
+    titles = {each.benchmark: each.title for each in published.benchmarks}
+    name = visit.address.switch("Benchmark", "benchmark", titles)
+    beside = next(each for each in published.benchmarks if each.benchmark == name)
+    elements.heading(f"{beside.title}, measured here")
+    if beside.measured:
+        _chart(beside, beside.measured)
+    else:
+        elements.text(f"Nothing is measured. List `{name}` in params.yaml, and run on real data.")
+    elements.notes(*published.notes)
+    elements.heading(
+        f"{beside.title}, reported in papers",
+        "Marksheet did not measure these. The protocol alone can move a score by tens of points, "
+        "so they compare with the scores above only where it is the same.",
+    )
+    if beside.reported:
+        _chart(beside, beside.reported)
+    else:
+        elements.text("None is listed. Name a file of them under `published` in params.yaml.")
+    with st.expander("Every figure, with protocols and sources"):
+        for table in published_tables(published.model_copy(update={"benchmarks": [beside]})):
+            elements.table(table, titled=True)
+
+
+def _chart(beside: Beside, results: Sequence[Result]) -> None:
+    several = len({result.metric for result in (*beside.measured, *beside.reported)}) > 1
+    rows = [
+        Row(
+            ", ".join(filter(None, [each.model, each.method, each.metric if several else ""])),
+            *(each.value, each.low, each.high),
+            note=_basis(each),
+            colour=BLUE if each.kind == "measured" else GREY,
+            shape="circle" if each.kind == "measured" else "square",
+            tick=each.chance if beside.chance is None else None,
+            detail=f"{each.kind}; {each.n:,} items; {each.source or f'{each.edition} data'}",
+        )
+        for each in results
+    ]
+    lines = {"chance": 100 * beside.chance} if beside.chance else {}
+    lines |= {
+        f"humans, {100 * h.value:g} (paper-reported)": 100 * h.value for h in beside.humans[:1]
+    }
+    scale = "Score, with the 95% interval" + ("" if beside.chance else "; a grey tick is chance")
+    interval_chart(rows, scale, span=(0, 100), lines=lines, margins=(290, 330))
+
+
+def _basis(result: Result) -> str:
+    marks = ["a sample"] * result.sampled + ["chat template"] * result.chat_template
+    marks += [f"{result.edition} data"] * (result.edition not in (None, "official"))
+    return ", ".join([result.protocol or "protocol unrecorded", *marks])
+
+
+def _compression(visit: Visit, run: Manifest) -> None:
+    found = visit.remember(
+        ("retention", run.run_id), lambda: retention(visit.store, run, visit.policy)
+    )
+    if not found:
+        elements.banner(
+            "empty",
+            "This run scored no model that has a `parent` in params.yaml. Make one with "
+            "`marksheet prune`, or add `parent: KEY` to a compressed model, and run again.",
+        )
+        return
+    if any(child.starter for child in found):
+        elements.banner("starter", STARTER)
+    kept = sorted((k for child in found for k in child.kept), key=lambda k: k.level != "composite")
+    names = {each.name: each.name for each in kept}
+    name = visit.address.switch("Axis", "axis", names) if names else ""
+    for parent in dict.fromkeys(child.parent for child in found):
+        children = [
+            child.model_copy(update={"kept": [k for k in child.kept if k.name == name]})
+            for child in found
+            if child.parent == parent
+        ]
+        elements.heading(
+            f"Compressed from {parent}",
+            "100% is the parent, and 0% is guessing. Bars are 95% intervals.",
+        )
+        if not retention_chart(children, name):
+            elements.text("There is no curve: no model has both a share removed and one retained.")
+        for table in retention_tables(children):
+            elements.table(table)

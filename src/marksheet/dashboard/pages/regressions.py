@@ -1,0 +1,202 @@
+"""Two results, item by item: what moved, why it may have, and the items that flipped."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+import streamlit as st
+
+from marksheet.analysis.browsing import Show, answered, showing
+from marksheet.analysis.comparison import Comparison, compare
+from marksheet.analysis.diagnosis import SliceLoss
+from marksheet.analysis.gate_baselines import with_standing
+from marksheet.analysis.sentences import points, remark, summarise
+from marksheet.dashboard import elements
+from marksheet.dashboard.charts.intervals import Row, interval_chart
+from marksheet.dashboard.item_list import item_list, pick_items
+from marksheet.dashboard.pickers import (
+    TODAY,
+    Side,
+    note_caveats,
+    note_partial,
+    pick_base,
+    pick_candidate,
+)
+from marksheet.dashboard.signs import RED, SIGNS
+from marksheet.dashboard.visit import Visit
+from marksheet.report.tables import comparison_table, label
+from marksheet.settings import parse_params
+from marksheet.store.runs import VerdictRow
+
+_FILTERS = ("benchmark", "slice", "item")
+_MOST_LOSSES = 12
+_LEVELS = ("composite", "overall", "benchmark", "axis")
+_SUMMARIES = {"overall": "mean over all items"}
+_COLUMNS = {
+    "p": "Corrected p",
+    "Lost": "Right to wrong",
+    "Won": "Wrong to right",
+    "Early": "Early warning (z)",
+    "Visible": "Smallest visible drop",
+}
+
+
+def draw(visit: Visit) -> None:
+    if visit.lacks_results():
+        return
+    left, right = st.columns(2, gap="large")
+    with left:
+        candidate = pick_candidate(visit, _FILTERS)
+    with right:
+        base = pick_base(visit, candidate, _FILTERS)
+    comparison = visit.remember(
+        ("comparison", candidate.name, base.name), lambda: _compare(visit, base, candidate)
+    )
+    elements.banner(comparison.outcome, summarise(comparison), large=True)
+    note_caveats(visit, candidate)
+    if not base.name:
+        _note_later_changes(visit, candidate)
+    if not comparison.worth_showing:
+        elements.text(
+            "Choose another model or run under “Compared with”. From its next run on, a model is "
+            "compared with its own earlier results."
+        )
+        visit.link("items", "Read its answers", candidate=candidate.name)
+        return
+    table = comparison_table(comparison)
+    left, right = st.columns([5, 3], gap="large")
+    with left:
+        _forest(visit, comparison.rows)
+    with right:
+        elements.heading("What changed between the sides")
+        elements.text(*table.above[1:] or ["Nothing could be compared."])
+        note_partial(candidate.entries)
+        _losses(visit, comparison.losses)
+        elements.show(
+            '<div class="ms-text"><a href="#flips">Read the items that flipped ↓</a></div>'
+        )
+    with st.expander("Every figure, with protocols and remarks"):
+        columns = [_COLUMNS.get(column, column) for column in table.columns]
+        elements.table(replace(table, columns=columns, above=[]))
+    _flips(visit, comparison, base, candidate)
+
+
+def _compare(visit: Visit, base: Side, candidate: Side) -> Comparison:
+    found = compare(visit.archive, base.entries, candidate.entries, visit.policy)
+    return found if base.name else with_standing(found, visit.manifest(candidate.entries[0].run_id))
+
+
+def _note_later_changes(visit: Visit, candidate: Side) -> None:
+    """The page keeps to what the gate compared, which today's gate may no longer do."""
+    first = candidate.entries[0]
+    run = visit.manifest(first.run_id)
+    accepts = [a for a in visit.archive.acceptances() if a.model == first.model]
+    if any(accept.accepted_at > run.started_at for accept in accepts):
+        elements.notes(f"A result of {first.model} was accepted after this run.")
+    elif parse_params(run.params).settings != visit.policy.settings:
+        elements.notes("params.yaml changed since this run: today's weights and rules are applied.")
+    else:
+        return
+    visit.link("regressions", "Compare with today's baseline", candidate=candidate.name, base=TODAY)
+
+
+def _forest(visit: Visit, verdicts: Sequence[VerdictRow]) -> None:
+    elements.heading(
+        "What moved",
+        "The grey band is the tolerance. Click a benchmark to list its items. Axes and the "
+        "composite count above chance, and axes are not gated.",
+    )
+    chosen, rows = visit.address.get("benchmark"), []
+    for row in sorted(verdicts, key=lambda row: _LEVELS.index(row.level)):
+        sign = SIGNS["under_floor" if row.floor_broken else row.verdict]
+        moved = row.verdict != "unchanged"
+        scores = f"{points(row.baseline_value)} to {points(row.candidate_value)}"
+        details = [scores if row.n else "", row.protocol, remark(row)]
+        rows.append(
+            Row(
+                _SUMMARIES.get(row.level, label(row)),
+                *(row.delta, row.low if moved else None, row.high if moved else None),
+                note=str(sign)
+                + (", advisory" if row.level == "benchmark" and _advises(row) else ""),
+                colour=sign.colour,
+                shape=sign.shape,
+                band=row.tolerance,
+                detail="; ".join(filter(None, details)),
+                id=row.name if row.level == "benchmark" and row.n else "",
+                chosen=row.level == "benchmark" and row.name == chosen,
+            )
+        )
+    interval_chart(
+        rows,
+        "Change in points, with the 95% interval",
+        signed=True,
+        lines={"": 0},
+        on_click=lambda name: visit.address.write(dict.fromkeys(_FILTERS) | {"benchmark": name}),
+    )
+
+
+def _advises(row: VerdictRow) -> bool:
+    return not row.gated and row.verdict == "regressed"
+
+
+def _losses(visit: Visit, losses: Sequence[SliceLoss]) -> None:
+    if not losses:
+        lead = "No slice lost more than the rest of its benchmark, as far as these items can tell."
+        elements.heading("Where the loss sits", lead)
+        return
+    elements.heading(
+        "Where the loss sits",
+        "Slices that lost more than their other items predict (the grey tick). They overlap, so "
+        "one cause can show in several. Click one to list its items.",
+    )
+    address, surest = visit.address, sorted(losses, key=lambda loss: loss.q)[:_MOST_LOSSES]
+    chosen = f"{address.get('benchmark')}/{address.get('slice')}"
+    rows = [
+        Row(
+            f"{loss.benchmark}, {loss.slice}: {loss.name}",
+            *(loss.change.value, loss.change.low, loss.change.high),
+            colour=RED,
+            tick=loss.expected,
+            detail=f"{loss.n:,} items; false-discovery rate {loss.q:.3f}",
+            id=name,
+            chosen=name == chosen,
+        )
+        for loss in surest
+        for name in [f"{loss.benchmark}/{loss.slice}:{loss.name}"]
+    ]
+
+    def choose(name: str) -> None:
+        benchmark, _, part = name.partition("/")
+        address.write({"benchmark": benchmark, "slice": part, "item": None})
+
+    interval_chart(rows, "Change in points", signed=True, lines={"": 0}, on_click=choose)
+    if more := len(losses) - len(surest):
+        elements.notes(f"`marksheet compare` lists {more:,} more.")
+
+
+def _flips(visit: Visit, comparison: Comparison, base: Side, candidate: Side) -> None:
+    compared = {row.name for row in comparison.rows if row.level == "benchmark" and row.n}
+    others = [entry for entry in base.entries if entry.benchmark in compared]
+    every = visit.remember(
+        ("flips", candidate.name, base.name),
+        lambda: answered(visit.archive, candidate.entries, others),
+    )
+    if not every:
+        elements.text("These results have totals only, so there are no items to list.")
+        return
+    with st.container(gap=None):
+        elements.show('<div id="flips"></div>')
+        elements.heading("The items that flipped", "Flips are reported, and never gated on.")
+    filters, direction = st.columns([3, 2], gap="large", vertical_alignment="bottom")
+    with filters:
+        narrowed = pick_items(visit, every)
+    ways: dict[Show, str] = {"lost": "Right to wrong", "won": "Wrong to right"}
+    found = {way: [showing(items, way) for items in narrowed] for way in ways}
+    with direction:
+        counted = {
+            str(way): f"{words} ({sum(len(items.places) for items in found[way]):,})"
+            for way, words in ways.items()
+        }
+        way = cast(Show, visit.address.switch("Direction", "show", counted, resets=("item",)))
+    alarms = [row.name for row in comparison.alarms if row.level == "benchmark"]
+    item_list(visit, found[way], f"No item here went from {ways[way].lower()}.", alarms)

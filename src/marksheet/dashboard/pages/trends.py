@@ -1,0 +1,92 @@
+"""Each of a model's scores over time, or over training steps."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from marksheet.analysis.trends import Trend, trends
+from marksheet.dashboard import elements
+from marksheet.dashboard.charts.trend import position, trend_chart
+from marksheet.dashboard.pickers import STARTER
+from marksheet.dashboard.visit import Visit
+from marksheet.report.tables import Table
+
+_LEGEND = (
+    "The band is the 95% interval, and the grey dashes are the baseline. ▼ regressed and "
+    "▲ improved, as judged at the time. A dotted upright line is a break: scores on its two sides "
+    "do not compare. Times are UTC. Click a point to see its comparison."
+)
+_LEVELS = {"axis": "Axes, in points above chance", "benchmark": "Benchmarks"}
+_ABREAST = 3
+
+
+def draw(visit: Visit) -> None:
+    if visit.lacks_results():
+        return
+    runs = [run for run in visit.runs if run.models and not run.trial]
+    if not runs:
+        elements.banner("empty", "Trials are no trend points. Make a run with `marksheet run`.")
+        return
+    address, models = visit.address, sorted({model for run in runs for model in run.models})
+    chooser, scale = st.columns([1, 3], vertical_alignment="bottom")
+    with chooser:
+        first = next(iter(runs[0].regressed or runs[0].models))
+        model = address.select(
+            "Model", "model", {m: m for m in models}, default=first, resets=["by"]
+        )
+        address.pin("model", model)
+    found = visit.remember(("trends", model), lambda: trends(visit.store, model))
+    with scale:
+        scales = {"time": "Over time"} | ({"step": "By training step"} if found.has_steps else {})
+        if found.has_steps:
+            by_step = address.switch("Along", "by", scales, default="step") == "step"
+        else:
+            by_step = address.one_of("by", scales) == "step"
+    if by_step:
+        found = visit.remember(("steps", model), lambda: trends(visit.store, model, by_step=True))
+    if found.starter:
+        elements.banner("starter", STARTER)
+    if all(len(trend.points) == 1 for trend in found.trends):
+        elements.banner(
+            "note", f"{model} has one run so far. The next `marksheet run` adds a point."
+        )
+
+    places = [position(point, by_step) for trend in found.trends for point in trend.points]
+    span = min(places), max(places)
+
+    def chart(trend: Trend, height: int) -> None:
+        def open_run(run_id: str) -> None:
+            benchmark = {"benchmark": trend.name} if trend.level == "benchmark" else {}
+            st.session_state["leaving for"] = {"candidate": f"{model}@{run_id}"} | benchmark
+
+        trend_chart(trend, span, by_step=by_step, height=height, on_click=open_run)
+
+    # A callback cannot switch the page.
+    if query := st.session_state.pop("leaving for", None):
+        visit.go("regressions", **query)
+    composite = [trend for trend in found.trends if trend.level == "composite"]
+    for trend in composite:
+        elements.heading("Composite", "In points above chance.")
+        chart(trend, 220)
+    elements.notes(_LEGEND)
+    levels = {k: v for k, v in _LEVELS.items() if any(trend.level == k for trend in found.trends)}
+    level = address.switch("Show", "level", levels)
+    shown = [trend for trend in found.trends if trend.level == level]
+    for start in range(0, len(shown), _ABREAST):
+        for column, trend in zip(st.columns(_ABREAST, gap="medium"), shown[start:], strict=False):
+            with column:
+                protocol = trend.points[-1].protocol if level == "benchmark" else ""
+                elements.heading(trend.name, protocol, minor=True)
+                chart(trend, 140)
+    _breaks([*composite, *shown])
+
+
+def _breaks(shown: Sequence[Trend]) -> None:
+    broken: dict[tuple[str, str], list[str]] = {}
+    for trend in shown:
+        for point in trend.points:
+            if point.break_reason:
+                broken.setdefault((point.run_id, point.break_reason), []).append(trend.name)
+    rows = [[run, ", ".join(names), why] for (run, why), names in sorted(broken.items())[::-1]]
+    if rows:
+        elements.table(Table("Breaks", ["At run", "In", "Because"], rows, range(0)), titled=True)

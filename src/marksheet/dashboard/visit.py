@@ -1,0 +1,89 @@
+"""One drawing of one page: the store as it stands, and what was already computed from it."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+import streamlit as st
+
+from marksheet.analysis.reading import Reading
+from marksheet.dashboard import elements
+from marksheet.dashboard.address import Address
+from marksheet.hashing import digest
+from marksheet.pipeline.handoffs import Handoffs
+from marksheet.store.listings import ListedRun, listed_runs
+from marksheet.store.runs import Manifest
+from marksheet.store.store import Store
+from marksheet.workspace import Workspace
+
+Result = TypeVar("Result")
+
+# A run becomes overdue without any file changing.
+_REDRAW_SECONDS = 600
+
+
+class Visit:
+    def __init__(self, workspace: Workspace, address: Address, pages: Mapping[str, st.Page]):
+        self.workspace, self.address, self._pages = workspace, address, pages
+        self._stamp = _stamp(workspace)
+        self.reading = self.remember("reading", lambda: Reading.of(Workspace.find(workspace.root)))
+        self.store, self.policy = self.reading.store, self.reading.policy
+        self.archive = self.store.archive
+        self.runs = self.remember("runs", lambda: listed_runs(self.store))
+
+    def remember(self, key: object, compute: Callable[[], Result]) -> Result:
+        """For all readers, until a run, an accept or params.yaml changes."""
+        return cast(Result, _kept(self._stamp, repr(key), compute))
+
+    def manifest(self, run_id: str) -> Manifest:
+        return self.remember(("manifest", run_id), lambda: self.archive.manifest(run_id))
+
+    @property
+    def latest(self) -> ListedRun | None:
+        run = self.remember("latest", self.store.latest_run)
+        return run and next(listed for listed in self.runs if listed.run_id == run.run_id)
+
+    def link(self, route: str, label: str, **query: str | None) -> None:
+        """The label is Markdown, so it must be our own words."""
+        st.page_link(
+            self._pages[route],
+            label=f":primary[{label} →]",
+            query_params={name: value for name, value in query.items() if value},
+        )
+
+    def go(self, route: str, **query: str) -> None:
+        st.switch_page(self._pages[route], query_params=query)
+
+    def lacks_results(self) -> bool:
+        """Says what to do next, if so."""
+        if any(run.models for run in self.runs):
+            return False
+        if self.runs:
+            elements.banner("empty", "No run has a result yet. Mend what failed, then run again.")
+            self.link("runs", "See what failed")
+        else:
+            elements.banner("empty", NO_RUN)
+        return True
+
+
+NO_RUN = "There is no run yet. Make one with `marksheet run`, and it will appear here."
+
+
+def pulse(workspace: Workspace) -> object:
+    """Changes when an open page should be drawn again. It opens no database and takes no lock."""
+    is_running = Handoffs(workspace).open_run.exists()
+    return _stamp(workspace), is_running, time.time() // _REDRAW_SECONDS
+
+
+def _stamp(workspace: Workspace) -> str:
+    # The archive only ever gains files, so their names say all.
+    archive = Store(workspace.store).archive.root
+    folders = ("runs", "accepts", "notifications")
+    names = sorted(str(path) for each in folders for path in (archive / each).glob("[!.]*.json"))
+    params = workspace.params.read_bytes().hex() if workspace.params.is_file() else ""
+    return digest([str(workspace.root), names, params])
+
+
+@st.cache_resource(max_entries=40, show_spinner=False)
+def _kept(stamp: str, key: str, _compute: Callable[[], Any]) -> Any:
+    return _compute()

@@ -1,0 +1,75 @@
+"""What the store holds across runs, from its summary tables alone."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from marksheet.store.runs import Level, Status
+from marksheet.store.store import Store
+
+
+@dataclass(frozen=True)
+class ListedRun:
+    run_id: str
+    started_at: datetime
+    finished_at: datetime | None
+    status: Status
+    trial: bool
+    imported: str | None
+    scheduled: bool
+    models: list[str]
+    # The models that failed the gate when the run was published.
+    regressed: list[str]
+    failures: int
+
+
+@dataclass(frozen=True)
+class PastScore:
+    """A headline score, an axis or the composite, with the verdict that its run recorded."""
+
+    run_id: str
+    level: Level
+    name: str
+    value: float
+    low: float | None
+    high: float | None
+    verdict: str | None
+    floor_broken: bool
+    # Both on the items that the two sides shared.
+    baseline_value: float | None
+    candidate_value: float | None
+
+
+def listed_runs(store: Store) -> list[ListedRun]:
+    """Newest first."""
+    rows = store.select(
+        """SELECT run_id, started_at, finished_at, status, trial, imported, scheduled,
+               coalesce(models, []), coalesce(regressed, []), coalesce(failed, 0)
+           FROM runs
+           LEFT JOIN (SELECT run_id, list_sort(list(DISTINCT model)) AS models
+                      FROM internal.entries GROUP BY run_id) USING (run_id)
+           LEFT JOIN (SELECT run_id, list_sort(list(DISTINCT model)) AS regressed FROM verdicts
+                      WHERE NOT starter AND (floor_broken OR gated AND verdict = 'regressed')
+                      GROUP BY run_id) USING (run_id)
+           LEFT JOIN (SELECT run_id, count(*) AS failed FROM failures GROUP BY run_id)
+               USING (run_id)
+           ORDER BY started_at DESC"""
+    )
+    return [
+        ListedRun(run_id, started.replace(tzinfo=UTC), ended and ended.replace(tzinfo=UTC), *rest)
+        for run_id, started, ended, *rest in rows
+    ]
+
+
+def past_scores(store: Store, model: str) -> list[PastScore]:
+    """Of every run, trials too, in no order."""
+    rows = store.select(
+        """SELECT run_id, level, name, s.value, s.low, s.high, verdict,
+               coalesce(floor_broken, false), baseline_value, candidate_value
+           FROM (SELECT run_id, 'benchmark' AS level, benchmark AS name, value, low, high
+                 FROM internal.scores WHERE model = $1 AND is_headline
+                 UNION ALL
+                 SELECT run_id, level, name, value, low, high FROM scorecards WHERE model = $1) AS s
+           LEFT JOIN (FROM verdicts WHERE model = $1) USING (run_id, level, name)""",
+        [model],
+    )
+    return [PastScore(*row) for row in rows]
