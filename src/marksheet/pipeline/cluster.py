@@ -13,14 +13,14 @@ from marksheet.settings import ModelSettings, ParamsFile
 
 ADDRESS_VARIABLE = "MARKSHEET_RAY_ADDRESS"
 _CURE = f"Check `ray status`, or set {ADDRESS_VARIABLE}=off to score on this machine."
-_CONNECT_SECONDS = 5
+_KNOCK_SECONDS = 20
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"
 _DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Under `uv run`, Ray would upload the workspace, with its checkpoints and data.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    # Ray otherwise tries an address that is not its own for many minutes.
+    # The number of tries to join. Ray's own 20 take many minutes.
     "RAY_gcs_server_port_wait_time_s": "1",
-    "RAY_py_gcs_connect_timeout_s": "10",
 }
 
 
@@ -81,7 +81,7 @@ class Cluster:
     def joined(self) -> Iterator[None]:
         if listening := _host_and_port(self.address):
             try:
-                socket.create_connection(listening, _CONNECT_SECONDS).close()
+                _knock(listening)
             except (OSError, UnicodeError) as error:
                 raise ClusterUnreachableError(
                     f"No Ray cluster answers at {self.address} ({error}). {_CURE}"
@@ -162,6 +162,17 @@ def seats(nodes: list[Node], device: str, gpus: int | None) -> list[Seat]:
             "Change its `gpus` or `device`, or add such a node."
         )
     return found
+
+
+def _knock(address: tuple[str, int]) -> None:
+    """Ray takes minutes to give up on a port that is closed, or is its own dashboard's."""
+    with socket.create_connection(address, _KNOCK_SECONDS) as connection:
+        if os.environ.get("RAY_USE_TLS", "").lower() in ("1", "true"):
+            return
+        connection.sendall(_HTTP2_GREETING)
+        # A gRPC server opens with a frame of type 4, its settings.
+        if connection.recv(4, socket.MSG_WAITALL)[3:] != b"\4":
+            raise OSError("another kind of server has that port; Ray's is usually 6379")
 
 
 def _host_and_port(address: str) -> tuple[str, int] | None:
