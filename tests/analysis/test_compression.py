@@ -98,7 +98,7 @@ def test_neither_a_parent_at_chance_nor_another_protocol_gives_a_share(family, s
     family.night(range(148))
     other, cut = space.cli("compression", "--json").json
     assert [kept["value"] for kept in cut["kept"] if kept["name"] == "reasoning"] == [None]
-    assert (other["kept"], "protocol is another" in other["notes"][0]) == ([], True)
+    assert (other["kept"], "another protocol" in other["notes"][0]) == ([], True)
     assert "not clearly above chance" in space.cli("compression").out
 
 

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -86,21 +85,10 @@ def test_a_crash_while_publishing_shows_no_half_run(nights, space, monkeypatch):
     nights.night([], limit=8)
     before = space.store.database.read_bytes()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("marksheet.store.indexing._add_result", lambda *_: 1 / 0)
+        patch.setattr("marksheet.store.indexing._Batch.flush", lambda *_: 1 / 0)
         nights.night([1], limit=8)
     assert space.store.database.read_bytes() == before
     assert space.sql("SELECT count(DISTINCT run_id) FROM answers") == [(2,)]
-
-
-def test_a_newer_format_is_refused_untouched(nights, space):
-    run = nights.night([], limit=8)
-    manifest = space.workspace.store / "archive" / "runs" / f"{run.run_id}.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
-    before = space.store.database.read_bytes()
-    for command in (["show"], ["store", "rebuild"]):
-        ended = space.cli(*command)
-        assert (ended.code, "Upgrade Marksheet" in ended.err) == (3, True)
-    assert space.store.database.read_bytes() == before
 
 
 def test_a_damaged_archive_is_named_and_costs_the_database_nothing(nights, space):

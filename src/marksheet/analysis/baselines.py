@@ -4,12 +4,14 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 
-from marksheet.analysis.outcomes import line_up, load_outcomes
+from marksheet.analysis.pairing import pair_up
 from marksheet.analysis.policy import Policy
+from marksheet.analysis.remembering import cache_of, placed
 from marksheet.analysis.sides import fixed_baseline, newest_side, resolve_side
 from marksheet.errors import UsageError
-from marksheet.stats import MIN_SHARED_ITEMS, Night, auto_baseline
+from marksheet.stats import Night, auto_baseline
 from marksheet.store.runs import Acceptance, Entry, Manifest
 from marksheet.store.store import PastVerdict, Store
 
@@ -20,26 +22,44 @@ class History:
     def __init__(self, store: Store, run: Manifest, candidates: Sequence[Entry]) -> None:
         self.store, self.run, self.model = store, run, candidates[0].model
         self.candidates = candidates
-        self.series = self._before_run(self.model)
-        if not candidates[0].backfilled:
-            self.series = _without_late_backfill(self.series)
-        self.verdicts: dict[str, list[PastVerdict]] = defaultdict(list)
-        for verdict in store.past_verdicts(self.model):
-            self.verdicts[verdict.run_id].append(verdict)
         self.acceptances = [a for a in store.archive.acceptances() if a.model == self.model]
+        # A long series is slow to read, so it is read only for what the cache lacks.
+        self._cache = cache_of(store.archive)
+        self._inputs = [store.stamp_before(run.started_at), run.trial, placed(candidates)]
+
+    @cached_property
+    def series(self) -> list[Entry]:
+        series = self._before_run(self.model)
+        return series if self.candidates[0].backfilled else _without_late_backfill(series)
+
+    @cached_property
+    def verdicts(self) -> dict[str, list[PastVerdict]]:
+        verdicts = defaultdict(list)
+        for verdict in self.store.past_verdicts(self.model):
+            verdicts[verdict.run_id].append(verdict)
+        return verdicts
 
     def baselines(self, rule: str) -> list[Entry]:
+        if "@" in rule:
+            return fixed_baseline(self.store, rule)
+        beside = [entry for entry in self.run.entries if entry.model == rule]
+        accepts = [accept.model_dump(mode="json") for accept in self.acceptances]
+        inputs = ["baselines", self._inputs, rule, placed(beside), accepts]
+        return self._cache.get(list[Entry], inputs, lambda: self._baselines(rule, beside))
+
+    def standing(self, level: str, name: str, verdict: str) -> int:
+        """For how many runs in a row this verdict has stood, counting this one."""
+        inputs = ["standing", self._inputs, level, name, verdict]
+        return self._cache.get(int, inputs, lambda: self._standing(level, name, verdict))
+
+    def _baselines(self, rule: str, beside: Sequence[Entry]) -> list[Entry]:
         if rule == "auto":
             return [found for entry in self.candidates if (found := self._auto(entry))]
         if rule == "previous":
             return [found for entry in self.candidates if (found := self._previous(entry))]
-        if "@" in rule:
-            return fixed_baseline(self.store, rule)
-        beside = [entry for entry in self.run.entries if entry.model == rule]
         return newest_side([*self._before_run(rule), *beside])
 
-    def standing(self, level: str, name: str, verdict: str) -> int:
-        """For how many runs in a row this verdict has stood, counting this one."""
+    def _standing(self, level: str, name: str, verdict: str) -> int:
         count = 1
         for run_id in reversed({entry.run_id: None for entry in self.series}):
             earlier = [
@@ -64,14 +84,15 @@ class History:
 
     def _previous(self, candidate: Entry) -> Entry | None:
         history = next(filter(None, self._histories(candidate)), [])
-        as_large = [entry for entry in history if _reach(entry) >= candidate.sample_size]
-        return next(reversed(as_large or history), None)
+        paired = [entry for entry in history if entry.paired]
+        as_large = [entry for entry in paired if _reach(entry) >= candidate.sample_size]
+        return next(reversed(as_large or paired or history), None)
 
     def _auto(self, candidate: Entry) -> Entry | None:
         accepts = [a for a in self.acceptances if candidate.benchmark in a.benchmarks]
         histories = self._histories(candidate)
         for history in histories:
-            alike = [entry for entry in history if entry.protocol == candidate.protocol]
+            alike = [e for e in history if e.protocol == candidate.protocol and e.paired]
             runs = {entry.run_id for entry in (*alike, candidate)}
             accepted = next((a for a in reversed(accepts) if a.run_id in runs), None)
             if accepted and accepted.run_id == candidate.run_id:
@@ -82,8 +103,7 @@ class History:
                 alike = [entry for entry in alike if entry.sheet != found.sheet]
         # One that cannot be paired, so that the verdict can say why.
         last = histories[-1][-1] if histories[-1] else None
-        unlike = last and (last.protocol != candidate.protocol or not self._pairs(last, candidate))
-        return last if unlike else None
+        return last if last and not self._pairs(last, candidate) else None
 
     def _by_rule(
         self, history: Sequence[Entry], accepted: Acceptance | None, candidate: Entry
@@ -98,11 +118,7 @@ class History:
         return next((history[place] for place in places if place is not None), None)
 
     def _pairs(self, base: Entry, candidate: Entry) -> bool:
-        if base.sheet == candidate.sheet or base.origin == candidate.origin:
-            return True
-        archive = self.store.archive
-        old, new = load_outcomes(archive, base), load_outcomes(archive, candidate)
-        return len(line_up(archive, [new, old], new)[0]) >= min(MIN_SHARED_ITEMS, len(new))
+        return not isinstance(pair_up(self.store.archive, base, candidate), str)
 
     def _night(self, entry: Entry, accepted: Acceptance | None) -> Night:
         verdicts = self.verdicts[entry.run_id]
@@ -147,6 +163,8 @@ def accept(store: Store, name: str, policy: Policy) -> list[Entry]:
     side = [entry for entry in resolve_side(store, name) if not entry.starter]
     if not side:
         raise UsageError("Starter scores are never a baseline. Run on real data first (--data).")
+    if not (side := [entry for entry in side if entry.paired]):
+        raise UsageError(f"{name} has totals only, and a baseline needs a score for each item.")
     # A side named without a run may come from several; each benchmark takes its own.
     runs = {entry.run_id: store.archive.manifest(entry.run_id) for entry in side}
     if any(run.trial for run in runs.values()):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Literal
 
 import numpy as np
@@ -10,14 +10,14 @@ import numpy as np
 from marksheet.analysis.changes import Change, changes_between, changes_in_items
 from marksheet.analysis.diagnosis import SliceLoss, locate_losses
 from marksheet.analysis.members import benchmark_of, pairings_of
-from marksheet.analysis.outcomes import Outcomes, line_up, load_outcomes
+from marksheet.analysis.outcomes import load_outcomes
+from marksheet.analysis.pairing import Pair, pair_up
 from marksheet.analysis.policy import Policy
+from marksheet.analysis.remembering import cache_of, judged, placed
 from marksheet.records import Record
 from marksheet.stats import (
-    MIN_SHARED_ITEMS,
     EarlyWarning,
     Judgement,
-    Pairing,
     early_warning,
     judge,
     score_interval,
@@ -62,30 +62,25 @@ class Comparison(Record):
         return "not_comparable" if self.composite.verdict == "not_comparable" else "fine"
 
 
-@dataclass(frozen=True)
-class _Pair:
-    base: Entry
-    candidate: Entry
-    before: Outcomes
-    after: Outcomes
-    left_out: int
-
-
 def compare(
+    archive: Archive, base: Sequence[Entry], candidate: Sequence[Entry], policy: Policy
+) -> Comparison:
+    inputs = ["comparison", placed(base), judged(candidate, policy)]
+    return cache_of(archive).get(
+        Comparison, inputs, lambda: _compare(archive, base, candidate, policy)
+    )
+
+
+def _compare(
     archive: Archive, base: Sequence[Entry], candidate: Sequence[Entry], policy: Policy
 ) -> Comparison:
     model = candidate[0].model
     bases, starter = {entry.key: entry for entry in base}, all(e.starter for e in candidate)
-    pairs: dict[str, _Pair] = {}
+    pairs: dict[str, Pair] = {}
     rows: dict[str, VerdictRow] = {}
-    outcomes = {entry.benchmark: load_outcomes(archive, entry) for entry in candidate}
     for entry in candidate:
         other = bases.get(entry.key)
-        found = (
-            "starter data"
-            if entry.starter and not starter
-            else _pair(archive, other, entry, outcomes)
-        )
+        found = "starter data" if entry.starter and not starter else pair_up(archive, other, entry)
         if isinstance(found, str):
             rows[entry.benchmark] = _not_comparable(
                 model, "benchmark", entry.benchmark, found, other
@@ -94,7 +89,7 @@ def compare(
             pairs[entry.benchmark] = found
 
     settings = policy.settings
-    pairings = [pairing for pair in pairs.values() for pairing in _pairings(pair, policy)]
+    pairings = [pairing for pair in pairs.values() for pairing in pairings_of(pair, policy)]
     summaries = []
     for seen in judge(pairings, settings.axes, settings.gate.alpha, policy.tolerance):
         row = _row(seen, [pairs[name] for name in dict.fromkeys(map(benchmark_of, seen.members))])
@@ -114,7 +109,7 @@ def compare(
         for e in base
         if e.key not in keys
     ]
-    floored = [_with_floor(rows[e.benchmark], e, outcomes[e.benchmark], policy) for e in candidate]
+    floored = [_with_floor(archive, rows[e.benchmark], e, policy) for e in candidate]
     changes = _changes(list(pairs.values()))
     named = _usual([pair.base for pair in pairs.values()] or base) if base else None
     return Comparison(
@@ -133,31 +128,7 @@ def compare(
     )
 
 
-def _pair(
-    archive: Archive, base: Entry | None, candidate: Entry, outcomes: dict[str, Outcomes]
-) -> _Pair | str:
-    """The paired answers, or why there are none."""
-    if not candidate.paired:
-        return "its metric is no mean over items"
-    if base is None:
-        return "no baseline"
-    if base.starter != candidate.starter:
-        return "starter data never pairs with real data"
-    if base.protocol != candidate.protocol:
-        return f"another protocol: the baseline's is {base.protocol}"
-    old, new = load_outcomes(archive, base), outcomes[candidate.benchmark]
-    before, after = line_up(archive, [old, new], judge=new)
-    if len(after) < MIN_SHARED_ITEMS and not (len(after) and base.origin == candidate.origin):
-        return f"too few shared items: {len(after)}, where {MIN_SHARED_ITEMS} are needed"
-    return _Pair(base, candidate, before, after, len({*old.item_id, *new.item_id}) - len(after))
-
-
-def _pairings(pair: _Pair, policy: Policy) -> list[Pairing]:
-    identical = pair.base.origin == pair.candidate.origin
-    return pairings_of(pair.candidate, pair.before, pair.after, policy, identical=identical)
-
-
-def _early_warning(pairs: Sequence[_Pair]) -> EarlyWarning | None:
+def _early_warning(pairs: Sequence[Pair]) -> EarlyWarning | None:
     """Over the items that have option probabilities, which written replies do not."""
     before = np.concatenate([pair.before.gold_probability for pair in pairs])
     after = np.concatenate([pair.after.gold_probability for pair in pairs])
@@ -166,7 +137,7 @@ def _early_warning(pairs: Sequence[_Pair]) -> EarlyWarning | None:
     return early_warning(before[known], after[known], clusters[known]) if known.any() else None
 
 
-def _row(seen: Judgement, pairs: Sequence[_Pair]) -> VerdictRow:
+def _row(seen: Judgement, pairs: Sequence[Pair]) -> VerdictRow:
     base, warning = _usual([pair.base for pair in pairs]), _early_warning(pairs)
     metric = {"benchmark": pairs[0].after.info.metrics[0], "overall": "right_or_wrong"}
     shown = set(VerdictRow.model_fields)
@@ -201,17 +172,19 @@ def _not_comparable(
     )
 
 
-def _with_floor(row: VerdictRow, entry: Entry, outcomes: Outcomes, policy: Policy) -> VerdictRow:
+def _with_floor(archive: Archive, row: VerdictRow, entry: Entry, policy: Policy) -> VerdictRow:
     """A floor needs no baseline, and is held against the whole result."""
-    floor, total = policy.rule(entry).floor, outcomes.info.totals.get(outcomes.info.metrics[0])
-    score = (
-        score_interval(outcomes.score, classes=outcomes.class_name).value
-        if total is None
-        else total
-    )
-    known = {"protocol": entry.protocol, "edition": entry.edition}
+    floor, known = policy.rule(entry).floor, {"protocol": entry.protocol, "edition": entry.edition}
+    if archive.has_lost(entry):
+        return row.model_copy(update=known)
+    outcomes = load_outcomes(archive, entry)
+    metric = outcomes.info.metrics[0]
+    if entry.paired:
+        score = score_interval(outcomes.score, np.arange(len(outcomes)), outcomes.classes).value
+    else:
+        score = outcomes.info.totals[metric]
     if row.candidate_value is None and entry.paired:
-        row = row.model_copy(update={"candidate_value": score, "metric": outcomes.info.metrics[0]})
+        row = row.model_copy(update={"candidate_value": score, "metric": metric})
     if floor is None or entry.starter:
         return row.model_copy(update=known)
     # Rounded, so that a score of exactly the floor keeps it.
@@ -226,7 +199,7 @@ def _usual(entries: Sequence[Entry]) -> Entry:
     return next(entry for entry in entries if entry.run_id == run_id)
 
 
-def _losses(archive: Archive, pairs: Sequence[_Pair], alpha: float) -> list[SliceLoss]:
+def _losses(archive: Archive, pairs: Sequence[Pair], alpha: float) -> list[SliceLoss]:
     """The benchmarks share `alpha`, so that it bounds false findings in the whole comparison."""
     moved = [pair for pair in pairs if pair.after.score.sum() < pair.before.score.sum()]
     return [
@@ -243,7 +216,7 @@ def _losses(archive: Archive, pairs: Sequence[_Pair], alpha: float) -> list[Slic
     ]
 
 
-def _changes(pairs: Sequence[_Pair]) -> list[Change]:
+def _changes(pairs: Sequence[Pair]) -> list[Change]:
     found = [change for pair in pairs for change in changes_between(pair.base, pair.candidate)]
     for pair in pairs:
         found += changes_in_items(pair.candidate.key, pair.before, pair.after)

@@ -8,13 +8,14 @@ import numpy as np
 
 from marksheet.analysis.baselines import History
 from marksheet.analysis.members import benchmark_of, pairings_of
-from marksheet.analysis.outcomes import line_up, load_outcomes
+from marksheet.analysis.pairing import pair_up
 from marksheet.analysis.policy import Policy
+from marksheet.analysis.remembering import cache_of, judged, placed
 from marksheet.analysis.retained_share import retained_share
 from marksheet.analysis.scorecards import counted
 from marksheet.errors import UsageError
 from marksheet.records import Record
-from marksheet.stats import MIN_SHARED_ITEMS, Pairing
+from marksheet.stats import Pairing
 from marksheet.stats.composite import Factors, axis_factors, composite_factors
 from marksheet.store.archive import Archive
 from marksheet.store.runs import Entry, Manifest
@@ -80,24 +81,11 @@ def _measured(child: Retention, store: Store, run: Manifest, policy: Policy) -> 
     if not parents:
         return unmeasured(f"its parent has no result yet. Score {child.parent} too")
 
-    pairings: list[Pairing] = []
-    notes, by_key = [], {entry.key: entry for entry in parents}
-    members = {entry.benchmark: entry for entry in counted(entries)}
-    for entry in members.values():
-        paired = _paired(store.archive, by_key.get(entry.key), entry, policy)
-        if isinstance(paired, str):
-            notes.append(f"{entry.benchmark} is left out, as {paired}")
-        else:
-            pairings += paired
-    axes = axis_factors(pairings)
-    kept = [
-        _kept("axis", axis, pairings, axes[axis], members)
-        for axis in sorted(axes, key=lambda axis: axis == CALIBRATION)
-    ]
-    if factors := composite_factors(pairings, policy.settings.axes):
-        kept.append(_kept("composite", "composite", pairings, factors, members))
-    elif not kept and not notes:
-        notes.append("none of its benchmarks counts toward an axis")
+    kept, notes = cache_of(store.archive).get(
+        tuple[list[Kept], list[str]],
+        ["retention", placed(parents), judged(entries, policy)],
+        lambda: _all_kept(store.archive, parents, entries, policy),
+    )
 
     # All of a side's results are of the same weights.
     newest = max(parents, key=lambda entry: entry.started_at)
@@ -120,21 +108,29 @@ def _parameters(run: Manifest, model: str) -> int | None:
     return next((pin.parameters for pin in run.models if pin.key == model), None)
 
 
-def _paired(
-    archive: Archive, parent: Entry | None, child: Entry, policy: Policy
-) -> list[Pairing] | str:
-    """Both models' scores on the items that they share, or why there are none."""
-    if parent is None:
-        return "the parent has no result on it"
-    if parent.starter != child.starter:
-        return "starter data never pairs with real data"
-    if parent.protocol != child.protocol:
-        return f"the parent's protocol is another ({parent.protocol})"
-    own = load_outcomes(archive, child)
-    before, after = line_up(archive, [load_outcomes(archive, parent), own], judge=own)
-    if len(after) < MIN_SHARED_ITEMS:
-        return f"the two share {len(after)} items, where {MIN_SHARED_ITEMS} are needed"
-    return pairings_of(child, before, after, policy, identical=False)
+def _all_kept(
+    archive: Archive, parents: Sequence[Entry], entries: Sequence[Entry], policy: Policy
+) -> tuple[list[Kept], list[str]]:
+    """Each axis and the composite, and notes on what was left out."""
+    pairings: list[Pairing] = []
+    notes, by_key = [], {entry.key: entry for entry in parents}
+    members = {entry.benchmark: entry for entry in counted(entries)}
+    for entry in members.values():
+        pair = pair_up(archive, by_key.get(entry.key), entry, "parent")
+        if isinstance(pair, str):
+            notes.append(f"{entry.benchmark} is left out ({pair})")
+        else:
+            pairings += pairings_of(pair, policy)
+    axes = axis_factors(pairings)
+    kept = [
+        _kept("axis", axis, pairings, axes[axis], members)
+        for axis in sorted(axes, key=lambda axis: axis == CALIBRATION)
+    ]
+    if factors := composite_factors(pairings, policy.settings.axes):
+        kept.append(_kept("composite", "composite", pairings, factors, members))
+    elif not kept and not notes:
+        notes.append("none of its benchmarks counts toward an axis")
+    return kept, notes
 
 
 def _kept(

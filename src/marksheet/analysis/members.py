@@ -1,8 +1,9 @@
 """What one result adds to a scorecard: its own score, and its share of the calibration axis."""
 
 from marksheet.analysis.outcomes import Outcomes
+from marksheet.analysis.pairing import Pair
 from marksheet.analysis.policy import Policy
-from marksheet.stats import Pairing, Sample, brier_skill
+from marksheet.stats import Pairing, Sample
 from marksheet.store.runs import Entry
 from marksheet.tasks.catalog import CALIBRATION
 
@@ -20,19 +21,18 @@ def samples_of(entry: Entry, outcomes: Outcomes, policy: Policy) -> list[Sample]
             chance,
             rule.axis,
             rule.weight,
-            classes=outcomes.class_name,
+            classes=outcomes.classes,
         )
     ]
     if entry.calibrates and rule.weight:
-        skill, name = brier_skill(outcomes.ranking, outcomes.gold), name + _CALIBRATION_SUFFIX
+        skill, name = outcomes.skill, name + _CALIBRATION_SUFFIX
         samples.append(Sample(name, skill.scores, clusters, skill.chance, CALIBRATION, rule.weight))
     return samples
 
 
-def pairings_of(
-    entry: Entry, before: Outcomes, after: Outcomes, policy: Policy, *, identical: bool
-) -> list[Pairing]:
+def pairings_of(pair: Pair, policy: Policy) -> list[Pairing]:
     """Each side's temperature is fitted on the shared items, so that neither gains by its size."""
+    entry, before, after, identical = pair.candidate, pair.before, pair.after, pair.identical
     rule = policy.rule(entry)
     return [
         Pairing(

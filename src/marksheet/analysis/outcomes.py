@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from marksheet.analysis.columns import as_array
+from marksheet.analysis.remembering import cache_of
+from marksheet.stats import BrierSkill, brier_skill
 from marksheet.store.archive import Archive
 from marksheet.store.results import ResultInfo
 from marksheet.store.runs import Entry
@@ -43,14 +45,25 @@ class Outcomes:
     # the answers do not count toward calibration.
     ranking: NDArray[Any]
     gold: NDArray[Any]
+    # Fitted to just these items and labels; None where that is still to be done.
+    temperature: float | None = None
 
     def __len__(self) -> int:
         return len(self.row)
 
     def take(self, places: Sequence[int] | NDArray[Any]) -> "Outcomes":
         chosen = np.asarray(places, dtype=np.intp)
-        arrays = {f.name: getattr(self, f.name)[chosen] for f in fields(self) if f.name != "info"}
-        return Outcomes(self.info, **arrays)
+        names = [f.name for f in fields(self) if f.name not in ("info", "temperature")]
+        return Outcomes(self.info, **{name: getattr(self, name)[chosen] for name in names})
+
+    @cached_property
+    def skill(self) -> BrierSkill:
+        return brier_skill(self.ranking, self.gold, self.temperature)
+
+    @cached_property
+    def classes(self) -> NDArray[Any] | None:
+        """None where all items are of one class, which spares the statistics a pass over them."""
+        return self.class_name if len(set(self.class_name.tolist())) > 1 else None
 
 
 def load_outcomes(archive: Archive, entry: Entry) -> Outcomes:
@@ -58,16 +71,23 @@ def load_outcomes(archive: Archive, entry: Entry) -> Outcomes:
 
 
 # A result never changes, and one review reads each for its scorecard, its rank and its verdict.
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=192)
 def _load(archive: Archive, result_id: str, dataset: str, calibrates: bool) -> Outcomes:
     info = archive.result(result_id)
     asked, counted = _asked(archive, info.sheet, dataset)
     answers = archive.answers_table(result_id, _ANSWER_COLUMNS)
-    given = {name: answers[name].to_numpy() for name in _ANSWER_COLUMNS}
+    given = {name: as_array(answers[name]) for name in _ANSWER_COLUMNS}
     none = np.empty((info.n, 0))
     ranking, gold = _options(archive, info) if calibrates else (none, none)
     outcomes = Outcomes(info, np.arange(info.n), **asked, **given, ranking=ranking, gold=gold)
-    return outcomes.take(counted)
+    if len(counted) < info.n:
+        outcomes = outcomes.take(counted)
+    if not calibrates:
+        return outcomes
+    temperature = cache_of(archive).get(
+        float, ["temperature", result_id], lambda: outcomes.skill.temperature
+    )
+    return replace(outcomes, temperature=temperature)
 
 
 @lru_cache(maxsize=32)
@@ -76,28 +96,31 @@ def _asked(
 ) -> tuple[dict[str, NDArray[Any]], NDArray[Any]]:
     """A sheet's columns, which models share, and the rows that count."""
     table = archive.sheet_table(sheet, _SHEET_COLUMNS)
-    arrays = {name: table[name].to_numpy() for name in _SHEET_COLUMNS}
+    arrays = {name: as_array(table[name]) for name in _SHEET_COLUMNS}
     arrays["cluster"] = f"{dataset}/" + arrays["cluster"]
-    return arrays, np.flatnonzero(table["class_name"].is_valid().to_numpy())
+    return arrays, np.flatnonzero(as_array(table["class_name"].is_valid()))
 
 
 def _options(archive: Archive, info: ResultInfo) -> tuple[NDArray[Any], NDArray[Any]]:
-    sheet = archive.sheet_table(info.sheet, ["choices", "gold_index"])
+    lengths, gold_counts, gold_places = _offered(archive, info.sheet)
     values = archive.answers_table(info.result_id, ["loglikelihoods"])[0]
-    counts = pc.list_value_length(values).to_numpy()
-    scores = _flat(values)
+    counts = as_array(pc.list_value_length(values))
+    scores = as_array(pc.list_flatten(values))
     if info.grader and GRADERS[info.grader].per_character:
-        scores = scores / pc.utf8_length(pc.list_flatten(sheet["choices"])).to_numpy()
+        scores = scores / lengths
     ranking = np.full((info.n, counts.max()), -np.inf)
     ranking[np.arange(counts.max()) < counts[:, None]] = scores
     gold = np.zeros(ranking.shape, dtype=bool)
-    owners = np.repeat(np.arange(info.n), pc.list_value_length(sheet["gold_index"]).to_numpy())
-    gold[owners, _flat(sheet["gold_index"])] = True
+    gold[np.repeat(np.arange(info.n), gold_counts), gold_places] = True
     return ranking, gold
 
 
-def _flat(lists: pa.ChunkedArray) -> NDArray[Any]:
-    return np.asarray(pc.list_flatten(lists).to_numpy())
+@lru_cache(maxsize=32)
+def _offered(archive: Archive, sheet: str) -> tuple[NDArray[Any], ...]:
+    """The length of every choice; the number of each item's right ones; and their places."""
+    choices, gold = archive.sheet_table(sheet, ["choices", "gold_index"]).columns
+    lengths = pc.utf8_length(pc.list_flatten(choices))
+    return tuple(map(as_array, (lengths, pc.list_value_length(gold), pc.list_flatten(gold))))
 
 
 def line_up(archive: Archive, sides: Sequence[Outcomes], judge: Outcomes) -> list[Outcomes]:
@@ -131,4 +154,4 @@ def _graded_by(archive: Archive, side: Outcomes, judge: Outcomes) -> Outcomes:
         score[place], probability[place] = new.scores[side.info.metrics[0]], new.gold_probability
         gold[place] = np.isin(np.arange(gold.shape[1]), question.item.gold_index)
     regraded = replace(side, score=score, gold_probability=probability, gold=gold)
-    return replace(regraded, chance=judge.chance, class_name=judge.class_name)
+    return replace(regraded, chance=judge.chance, class_name=judge.class_name, temperature=None)

@@ -7,6 +7,7 @@ from typing import Literal
 from marksheet.analysis.baselines import History
 from marksheet.analysis.comparison import Comparison, compare
 from marksheet.analysis.compression import Retention, retention
+from marksheet.analysis.pairing import why_unpaired
 from marksheet.analysis.policy import Policy
 from marksheet.analysis.scorecards import Ranking, Scorecard, ranking, scorecard
 from marksheet.analysis.sentences import summarise
@@ -50,6 +51,11 @@ def review(store: Store, run: Manifest, policy: Policy) -> Review:
     for entry in run.entries:
         by_model.setdefault(entry.model, []).append(entry)
     problems = [str(failure) for failure in run.failures] + _missing(run, policy)
+    problems += [
+        f"{entry.model} on {entry.benchmark}: {why_unpaired(store.archive, entry)}."
+        for entry in run.entries
+        if not entry.paired and store.archive.has_lost(entry)
+    ]
     comparisons = []
     for model, entries in by_model.items():
         history = History(store, run, entries)
@@ -80,6 +86,16 @@ def review(store: Store, run: Manifest, policy: Policy) -> Review:
     )
 
 
+def recorded(run: Manifest, judged: Review) -> Manifest:
+    """The run with the scorecards and verdicts of its day, as the store keeps it."""
+    return run.model_copy(
+        update={
+            "scorecards": [row for card in judged.scorecards for row in card.rows()],
+            "verdicts": [row for comparison in judged.comparisons for row in comparison.rows],
+        }
+    )
+
+
 def _with_standing(row: VerdictRow, history: History) -> VerdictRow:
     if row.verdict not in ("regressed", "improved"):
         return row
@@ -88,7 +104,7 @@ def _with_standing(row: VerdictRow, history: History) -> VerdictRow:
 
 def _missing(run: Manifest, policy: Policy) -> list[str]:
     """What params.yaml now asks for, and the run neither has, nor failed on, nor left out."""
-    if run.status != "complete":
+    if run.status != "complete" or run.imported:
         return []
     have = {(entry.model, entry.key) for entry in run.entries}
     lacking = {

@@ -5,7 +5,9 @@ from dataclasses import asdict
 
 from marksheet.analysis.members import benchmark_of, samples_of
 from marksheet.analysis.outcomes import line_up, load_outcomes
+from marksheet.analysis.pairing import why_unpaired
 from marksheet.analysis.policy import Policy
+from marksheet.analysis.remembering import cache_of, judged
 from marksheet.records import Record
 from marksheet.stats import Estimate, Sample, combine, rank
 from marksheet.store.archive import Archive
@@ -51,6 +53,8 @@ class Details(Record):
     scores: list[Score]
     slices: list[SliceScore]
     calibration: CalibrationScore | None
+    # Why it has no weight, rank or verdict, as "it is a total without samples"; else None.
+    unpaired: str | None = None
 
 
 class Scorecard(Record):
@@ -99,10 +103,22 @@ def counted(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def scorecard(archive: Archive, entries: Sequence[ScoredEntry], policy: Policy) -> Scorecard:
+    axes = [benchmark.axis for benchmark in policy.benchmarks.values() if benchmark.weight]
+    shown = {"scores", "slices", "calibration", "chance", "truncated_items", "reused"}
+    scores = [entry.model_dump_json(include=shown) for entry in entries]
+    inputs = ["scorecard", judged(entries, policy), scores, axes]
+    return cache_of(archive).get(Scorecard, inputs, lambda: _scorecard(archive, entries, policy))
+
+
+def _scorecard(archive: Archive, entries: Sequence[ScoredEntry], policy: Policy) -> Scorecard:
     members, weight_of = counted(entries), policy.settings.axes.get
     samples = [s for e in members for s in samples_of(e, load_outcomes(archive, e), policy)]
     combined = combine(samples, policy.settings.axes)
-    lines = {e.benchmark: _benchmark_line(e, policy, e in members) for e in entries if e.paired}
+    lines = {
+        e.benchmark: _benchmark_line(e, policy, e in members)
+        for e in entries
+        if e.paired or (archive.has_lost(e) and e.scores[0].low is not None)
+    }
 
     def made_of(axes: Collection[str]) -> list[Line]:
         names = {benchmark_of(s.name) for s in samples if s.axis in axes and s.weight}
@@ -128,6 +144,7 @@ def scorecard(archive: Archive, entries: Sequence[ScoredEntry], policy: Policy) 
                 scores=entry.scores,
                 slices=entry.slices,
                 calibration=entry.calibration,
+                unpaired=None if entry.paired else why_unpaired(archive, entry),
             )
             for entry in entries
         ],
@@ -136,6 +153,12 @@ def scorecard(archive: Archive, entries: Sequence[ScoredEntry], policy: Policy) 
 
 def ranking(archive: Archive, cards: Sequence[Sequence[Entry]], policy: Policy) -> Ranking:
     """Ranks on the benchmarks, protocols and items that all the models have."""
+    cards = [entries for entries in cards if counted(entries)]
+    inputs = ["ranking", [judged(entries, policy) for entries in cards]]
+    return cache_of(archive).get(Ranking, inputs, lambda: _ranking(archive, cards, policy))
+
+
+def _ranking(archive: Archive, cards: Sequence[Sequence[Entry]], policy: Policy) -> Ranking:
     tables = [{(e.benchmark, e.protocol): e for e in counted(entries)} for entries in cards]
     if len(tables) < 2:
         return Ranking()

@@ -40,6 +40,8 @@ def newest_side(series: Sequence[Entry]) -> list[Entry]:
     for entry in alike:
         last = latest[entry.key]
         same_kind = (entry.benchmark, entry.protocol) == (last.benchmark, last.protocol)
-        if same_kind and entry.sample_size >= side.get(entry.key, entry).sample_size:
+        # A total without samples gives way to any result that has them.
+        held = side.get(entry.key, entry)
+        if same_kind and (entry.paired, entry.sample_size) >= (held.paired, held.sample_size):
             side[entry.key] = entry
     return list(side.values())

@@ -5,7 +5,8 @@ import time
 from datetime import UTC, datetime
 
 from marksheet.analysis.policy import Policy
-from marksheet.analysis.review import review
+from marksheet.analysis.remembering import cache_of
+from marksheet.analysis.review import recorded, review
 from marksheet.analysis.scores import score_entry
 from marksheet.atomic import write_text
 from marksheet.hashing import digest
@@ -39,6 +40,7 @@ def publish(workspace: Workspace, progress: Progress) -> Manifest:
     _write_metrics(workspace, run)
     close_run(workspace)
     _drop_stale_progress(workspace)
+    cache_of(store.archive).drop_other_versions()
     return run
 
 
@@ -125,12 +127,7 @@ def _entry(
 def _judged(workspace: Workspace, store: Store, run: Manifest) -> Manifest:
     judged = review(store, run, Policy.of(Request.of(run.params, run.flags).params))
     judged.save(Handoffs(workspace).review)
-    return run.model_copy(
-        update={
-            "scorecards": [row for card in judged.scorecards for row in card.rows()],
-            "verdicts": [row for comparison in judged.comparisons for row in comparison.rows],
-        }
-    )
+    return recorded(run, judged)
 
 
 def _drop_stale_progress(workspace: Workspace) -> None:

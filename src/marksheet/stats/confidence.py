@@ -18,6 +18,8 @@ from marksheet.stats.interval import Estimate, score_interval
 _COLDEST, _HOTTEST = -2.0, 4.0
 _GRID_STEP = 0.5
 _HALVINGS = 9
+# Log-odds below this add nothing to any sum, and arithmetic that underflows is slow.
+_NEGLIGIBLE = -300.0
 
 MOST_BINS = 10
 FEWEST_ITEMS_IN_A_BIN = 10
@@ -66,26 +68,37 @@ class _Options:
     behind: Floats
     """The option's score less its item's best."""
     gold: NDArray[np.bool_]
+    first: Integers
+    """Where each item's options begin."""
 
     def brier(self, temperature: float) -> Floats:
         """Each item's Brier (1950) score, with its gold options pooled as one outcome."""
-        odds = np.exp(self.behind / temperature)
-        total = sum_by(self.item, odds)
-        odds *= ~self.gold  # in place, since a fit does this some thirty times
-        on_wrong = sum_by(self.item, odds)
+        odds = self.behind / temperature  # in place from here: a fit does this some thirty times
+        np.exp(np.maximum(odds, _NEGLIGIBLE, out=odds), out=odds)
+        total = np.add.reduceat(odds, self.first)
+        odds *= ~self.gold
+        on_wrong = np.add.reduceat(odds, self.first)
         odds *= odds
-        return (np.square(on_wrong) + sum_by(self.item, odds)) / np.square(total)
+        scores: Floats = np.square(on_wrong) + np.add.reduceat(odds, self.first)
+        return scores / np.square(total)
 
 
-def brier_skill(ranking: ArrayLike, gold: ArrayLike) -> BrierSkill:
-    """Per-item scores after fitting one temperature, and what uniform guessing would score."""
-    return _skill(_as_options(ranking, gold))
+def brier_skill(
+    ranking: ArrayLike, gold: ArrayLike, temperature: float | None = None
+) -> BrierSkill:
+    """Per-item scores at one temperature, and what uniform guessing would score.
+
+    The temperature is fitted, unless that of an earlier fit is given.
+    """
+    return _skill(_as_options(ranking, gold), temperature)
 
 
-def calibration(ranking: ArrayLike, gold: ArrayLike, clusters: Labels = None) -> Calibration:
+def calibration(
+    ranking: ArrayLike, gold: ArrayLike, clusters: Labels = None, temperature: float | None = None
+) -> Calibration:
     """The Brier skill with its interval, and how the unscaled confidence relates to accuracy."""
     options = _as_options(ranking, gold)
-    fitted = _skill(options)
+    fitted = _skill(options, temperature)
     score = score_interval(fitted.scores, clusters)
     bounds = (score.value, score.low, score.high)
     confidence, right = _by_confidence(options)
@@ -117,11 +130,13 @@ def _as_options(ranking: ArrayLike, gold: ArrayLike) -> _Options:
     if np.array_equal(real, right):
         raise ValueError("every option is gold, so nothing can beat guessing")
     behind = scores - scores.max(axis=1, keepdims=True)
-    return _Options(np.nonzero(real)[0], behind[real], right[real])
+    counts = real.sum(axis=1)
+    item = np.repeat(np.arange(counts.size), counts)
+    return _Options(item, behind[real], right[real], counts.cumsum() - counts)
 
 
-def _skill(options: _Options) -> BrierSkill:
-    temperature = _fit_temperature(options)
+def _skill(options: _Options, temperature: float | None) -> BrierSkill:
+    temperature = temperature or _fit_temperature(options)
     scores = np.clip(1 - options.brier(temperature) / 2, 0, 1)
     return BrierSkill(temperature, scores, 1 - float(options.brier(math.inf).mean()) / 2)
 

@@ -179,8 +179,8 @@ def _by_cluster(terms: Terms) -> tuple[Floats, Floats]:
     clusters = np.concatenate([change.clusters for _, change in terms])
     if np.all(clusters[1:] > clusters[:-1]):
         return sums, residuals  # none is shared
-    _, distinct = np.unique(clusters, return_inverse=True)
-    return sum_by(distinct, sums), sum_by(distinct, residuals)
+    present = np.bincount(clusters) > 0
+    return sum_by(clusters, sums)[present], sum_by(clusters, residuals)[present]
 
 
 def _degrees_of_freedom(terms: Terms) -> float:

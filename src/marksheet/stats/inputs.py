@@ -1,7 +1,9 @@
 """Checks what callers pass, and turns it into arrays."""
 
 import math
+import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import count
 from typing import TypeAlias, TypeGuard
 
 import numpy as np
@@ -98,14 +100,14 @@ def _number(
         labels = [object() for _ in range(items)]
     try:
         listed = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
-        numbers = [known.setdefault(label, len(known)) for label in listed]
+        new = [label for label in dict.fromkeys(listed) if label not in known]
     except TypeError as error:
         raise ValueError(f"{what} must be a list of hashable labels: {error}") from None
     # NaN differs from itself, so missing labels would pass as independent items.
-    has_floats = any(issubclass(kind, float | np.floating) for kind in set(map(type, listed)))
-    if has_floats and any(label != label for label in listed):
+    if any(map(operator.ne, new, new)):
         raise ValueError(f"{what} has a label that is NaN")
-    return np.array(numbers, dtype=np.intp)
+    known.update(zip(new, count(len(known))))
+    return np.fromiter(map(known.__getitem__, listed), np.intp, len(listed))
 
 
 def split_classes(classes: Labels, items: int, prefix: str = "") -> Classes:

@@ -12,7 +12,8 @@ CREATE TABLE internal.entries (
     run_id VARCHAR, model VARCHAR, benchmark VARCHAR, dataset VARCHAR, axis VARCHAR,
     weight DOUBLE, edition VARCHAR, protocol VARCHAR, result_id VARCHAR, reused BOOLEAN,
     step BIGINT, sample_size INTEGER, available INTEGER, chance DOUBLE, truncated_items INTEGER,
-    scoring_path VARCHAR, scoring_path_reason VARCHAR, seconds DOUBLE, record VARCHAR
+    scoring_path VARCHAR, scoring_path_reason VARCHAR, seconds DOUBLE, paired BOOLEAN,
+    record VARCHAR
 );
 
 CREATE TABLE internal.scores (

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import duckdb
-from filelock import FileLock
 
-from marksheet.errors import StoreError, UsageError, suggest
+from marksheet.errors import UsageError, suggest
+from marksheet.hashing import digest
 from marksheet.store.archive import Archive
 from marksheet.store.connection import attached
-from marksheet.store.indexing import add_runs, indexed_runs
+from marksheet.store.database import Database
+from marksheet.store.indexing import naive
 from marksheet.store.runs import Entry, Manifest
+from marksheet.store.salvage import set_aside_damaged
+from marksheet.store.survey import refuse_newer_files
 
 
 @dataclass(frozen=True)
@@ -32,37 +36,32 @@ class PastVerdict:
 
 class Store:
     def __init__(self, root: Path) -> None:
+        """Refuses a store of a newer format, before anything can be read from it or written."""
         self.archive = Archive(root / "archive")
         self.database = root / "marksheet.duckdb"
-        self._last_seen: tuple[object, set[str] | None] = (None, None)
+        self._file = Database(self.database, self.archive)
+        self._timeline: tuple[object, list[tuple[Any, ...]]] = (None, [])
+        self._refuse_newer()
 
     def publish(self, manifest: Manifest) -> None:
-        # First, so that a store of a newer format is refused before anything is added to it.
-        self.refresh()
-        self.archive.add_run(manifest)
-        self.refresh()
+        self._refuse_newer()
+        self._file.publish(manifest)
 
     def refresh(self, *, anew: bool = False) -> None:
         """Add the runs that the database lacks; make it anew if it is missing or damaged."""
-        if not anew and self._indexed() == set(self.archive.run_ids()):
-            return
-        self.database.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.database.with_name(".index.lock")):
-            archived, indexed = self.archive.run_ids(), self._indexed()
-            if not anew and indexed and (lost := indexed.difference(archived)):
-                raise StoreError(
-                    f"The archive lacks {len(lost)} runs that {self.database} has, such as "
-                    f"{min(lost)}. Restore store/archive from a copy, or let them go with "
-                    "`marksheet store rebuild`."
-                )
-            if not anew and indexed is not None:
-                try:
-                    missing = [run_id for run_id in archived if run_id not in indexed]
-                    add_runs(self.database, self.archive, missing, anew=False)
-                    return
-                except duckdb.Error:
-                    pass  # Damage deep in the file shows only now; the archive has it all.
-            add_runs(self.database, self.archive, archived, anew=True)
+        if anew:
+            self._refuse_newer()
+            self._file.renew(anew=True)
+        elif not self._file.is_current():
+            self._refuse_newer()
+            self._file.refresh()
+
+    def salvage(self) -> list[Path]:
+        """Set damaged archive files aside, and make the database anew from the others."""
+        self._refuse_newer()
+        moved = set_aside_damaged(self.archive)
+        self.refresh(anew=True)
+        return moved
 
     def run(self, name: str | None = None) -> Manifest:
         """The run whose id is or starts with `name`; by default the latest that is no trial."""
@@ -80,7 +79,7 @@ class Store:
 
     def latest_run(self) -> Manifest | None:
         rows = self.select(
-            "SELECT run_id FROM runs WHERE NOT trial ORDER BY started_at DESC LIMIT 1"
+            "SELECT run_id FROM runs WHERE NOT trial ORDER BY started_at DESC, run_id DESC LIMIT 1"
         )
         return self.archive.manifest(rows[0][0]) if rows else None
 
@@ -96,10 +95,27 @@ class Store:
             """SELECT record FROM internal.entries JOIN runs USING (run_id)
                WHERE model = ? AND NOT trial
                ORDER BY coalesce(step, max(step) OVER (ORDER BY started_at), -1), started_at,
-                   entries.rowid""",
+                   run_id, entries.rowid""",
             [model],
         )
         return [Entry.model_validate_json(row[0]) for row in rows]
+
+    def stamp_before(self, moment: datetime) -> str:
+        """Differs if `series` or `past_verdicts` would tell otherwise of the time before `moment`.
+
+        Runs never change, so their ids stand for them, but for answers that were set aside.
+        """
+        seal, timeline = self._timeline
+        if not self._file.is_current() or seal != self._file.seal():
+            seal = self._file.seal()
+            timeline = self.select(
+                """SELECT started_at, run_id, list_sort(list(result_id) FILTER (NOT paired))
+                   FROM runs JOIN internal.entries USING (run_id)
+                   WHERE NOT trial GROUP BY ALL ORDER BY run_id"""
+            )
+            self._timeline = (seal, timeline)
+        end = naive(moment)
+        return digest([row[1:] for row in timeline if row[0] < end])
 
     def past_verdicts(self, model: str) -> list[PastVerdict]:
         rows = self.select(
@@ -114,41 +130,36 @@ class Store:
     def query(self, sql: str) -> Rows:
         """Run a user's SQL on the public views, read-only."""
         self.refresh()
-        with attached(self.database, read_only=True) as database:
-            try:
-                if not database.extract_statements(sql):
-                    raise UsageError("The query is empty. Try: marksheet query 'FROM scores'")
-                cursor = database.execute(sql)
-                return Rows([column[0] for column in cursor.description], cursor.fetchall())
-            except (duckdb.IOException, duckdb.FatalException) as error:
-                raise StoreError(
-                    f"{error}\nIf the store is damaged: `marksheet store rebuild`."
-                ) from None
-            except duckdb.Error as error:
-                cure = "The store is read-only; `marksheet query 'SHOW TABLES'` lists its views."
-                raise UsageError(f"{error}\n{cure}") from None
-
-    def _indexed(self) -> set[str] | None:
-        """Opening the file takes longer than most queries, so this is asked only once."""
-        if not self.database.exists():
-            return None
-        stat = self.database.stat()
-        stamp = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
-        if stamp != self._last_seen[0]:
-            self._last_seen = (stamp, indexed_runs(self.database))
-        return self._last_seen[1]
+        try:
+            return self._fetch(sql, ())
+        except duckdb.Error as error:
+            cure = "The store is read-only; `marksheet query 'SHOW TABLES'` lists its views."
+            raise UsageError(f"{error}\n{cure}") from None
 
     def select(self, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         """Rows of the product's own SQL, with `values` bound; none while the store is empty."""
         if not self.database.exists() and not self.archive.run_ids():
             return []
         self.refresh()
-        try:
-            return self._fetch(sql, values)
-        except duckdb.Error:
-            self.refresh(anew=True)
-            return self._fetch(sql, values)
+        return self._fetch(sql, values).values
 
-    def _fetch(self, sql: str, values: Sequence[object]) -> list[tuple[Any, ...]]:
+    def _refuse_newer(self) -> None:
+        refuse_newer_files(self.archive)
+        self._file.seal()
+
+    def _fetch(self, sql: str, values: Sequence[object]) -> Rows:
+        try:
+            return self._execute(sql, values)
+        except (duckdb.OperationalError, duckdb.InternalError, duckdb.FatalException):
+            # A block fails its checksum, or a client that writes has the file to itself.
+            if not self._file.is_at_fault():
+                raise
+        self._file.renew(anew=False)
+        return self._execute(sql, values)
+
+    def _execute(self, sql: str, values: Sequence[object]) -> Rows:
         with attached(self.database, read_only=True) as database:
-            return database.execute(sql, values).fetchall()
+            if not database.extract_statements(sql):
+                raise UsageError("The query is empty. Try: marksheet query 'FROM scores'")
+            cursor = database.execute(sql, values)
+            return Rows([column[0] for column in cursor.description], cursor.fetchall())

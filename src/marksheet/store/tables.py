@@ -35,7 +35,7 @@ _SHEET = pa.schema(
     }
 )
 
-_ANSWERS = pa.schema(
+ANSWERS = pa.schema(
     {
         "item_id": pa.string(),
         "score": pa.float64(),
@@ -123,7 +123,7 @@ def answers_table(
         }
         for question, answer in zip(questions, answers, strict=True)
     ]
-    return pa.Table.from_pylist(rows, _ANSWERS)
+    return pa.Table.from_pylist(rows, ANSWERS)
 
 
 def answers_of(table: pa.Table) -> list[Answer]:

@@ -1,0 +1,21 @@
+"""Arrow columns as NumPy arrays. Arrow's own `to_numpy` would import pandas, which is slow."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def as_array(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Text gives objects. Where numbers have nulls they become floats, and the nulls NaN."""
+    whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_string(whole.type):
+        return np.array(whole.to_pylist(), dtype=object)
+    if pa.types.is_boolean(whole.type):
+        return as_array(whole.cast(pa.uint8())).astype(bool)
+    if not whole.null_count:
+        return np.from_dlpack(whole)
+    values = np.full(len(whole), np.nan)
+    values[as_array(whole.is_valid())] = np.from_dlpack(whole.drop_null())
+    return values

@@ -1,0 +1,43 @@
+"""What the store's cache needs to know of the analysis: its version, and each figure's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+from functools import cache
+from importlib.metadata import version
+
+from marksheet.analysis.policy import Policy
+from marksheet.hashing import digest
+from marksheet.store.archive import Archive
+from marksheet.store.cache import Cache
+from marksheet.store.runs import Entry
+
+# Raise this when the same answers give another figure, baseline or wording within one release.
+ANALYSIS_VERSION = 1
+
+# Results that are used again need no new figures on each night that they are used.
+_OF_THE_NIGHT = {"run_id", "started_at", "reused"}
+
+
+def cache_of(archive: Archive) -> Cache:
+    return Cache(archive.cache / _code_version())
+
+
+@cache
+def _code_version() -> str:
+    return digest([ANALYSIS_VERSION, *map(version, ("marksheet", "numpy", "scipy"))])[:12]
+
+
+def placed(entries: Sequence[Entry]) -> list[str]:
+    """The entries as an input. Their scores follow from their results, and are left out."""
+    return _dumped(entries, set(Entry.model_fields))
+
+
+def judged(entries: Sequence[Entry], policy: Policy) -> list[object]:
+    """The entries and what params.yaml says of them, for a figure that does not name their run."""
+    rules = [astuple(policy.rule(entry)) for entry in entries]
+    gate = [policy.settings.gate.alpha, policy.tolerance, policy.settings.axes]
+    return [_dumped(entries, set(Entry.model_fields) - _OF_THE_NIGHT), rules, gate]
+
+
+def _dumped(entries: Sequence[Entry], fields: set[str]) -> list[str]:
+    return [entry.model_dump_json(include=fields, exclude_defaults=True) for entry in entries]

@@ -1,0 +1,197 @@
+"""The DuckDB file. It is never written in place: a copy is brought up to date and swapped in."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from filelock import FileLock
+
+from marksheet.atomic import PARTIAL_SUFFIX, replacing
+from marksheet.errors import StoreError
+from marksheet.store.archive import Archive
+from marksheet.store.connection import attached
+from marksheet.store.formats import FORMAT, refuse_newer
+from marksheet.store.indexing import LAYOUT, add_runs, create_tables
+from marksheet.store.runs import Manifest
+from marksheet.store.seals import Seal, Seals, checksum_of
+
+# From this size on, the file that was swapped out is kept as the next copy to add to, since
+# copying gigabytes takes far longer than adding a run.
+SPARE_FROM_BYTES = 256 * 2**20
+
+_log = logging.getLogger(__name__)
+
+
+class Database:
+    def __init__(self, path: Path, archive: Archive) -> None:
+        self.path, self._archive = path, archive
+        self._seals, self._log_file = path.with_name("seals.json"), Path(f"{path}.wal")
+        self._spare = path.with_name(f".{path.name}.spare")
+        self._lock = FileLock(path.with_name(".index.lock"))
+        self._last_seen: tuple[object, Seal | None] = (None, None)
+
+    def seal(self) -> Seal | None:
+        """None if the file is missing, of another layout, or not as Marksheet left it."""
+        try:
+            stat = self.path.stat()
+        except FileNotFoundError:
+            return None
+        stamp = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        seen, seal = self._last_seen
+        if stamp != seen:
+            seal = self._find_seal(stat)
+            self._last_seen = (stamp, seal)
+        return seal
+
+    def is_current(self) -> bool:
+        # DuckDB would apply a log that some client left, and so show that client's changes.
+        seal = None if self._log_file.exists() else self.seal()
+        archive = self._archive
+        return seal is not None and (seal.runs, seal.lost) == (
+            archive.run_ids(),
+            archive.lost_files(),
+        )
+
+    def is_at_fault(self) -> bool:
+        """After a failed query: whether the file is damaged, or cannot be opened."""
+        return not self._column("SELECT format FROM internal.version") or not self._is_sound()
+
+    def refresh(self) -> None:
+        with self._locked():
+            if not self.is_current():
+                self._swap(anew=False)
+
+    def renew(self, *, anew: bool) -> None:
+        with self._locked():
+            self._swap(anew=anew)
+
+    def publish(self, run: Manifest) -> None:
+        """The run joins the archive just before the swap, so readers need not wait for the copy."""
+        with self._locked():
+            self._refuse_lost_runs()
+            try:
+                self._swap(anew=False, new=run)
+            finally:
+                self._archive.add_run(run)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            self._last_seen = (None, None)
+            yield
+
+    def _swap(self, *, anew: bool, new: Manifest | None = None) -> None:
+        if not anew:
+            self._refuse_lost_runs()
+        for leftover in self.path.parent.glob(f".{self.path.name}.*{PARTIAL_SUFFIX}*"):
+            leftover.unlink()
+        old, run_ids = self.seal(), self._archive.run_ids()
+        pending = {new.run_id: new} if new and new.run_id not in run_ids else {}
+        run_ids = sorted([*run_ids, *pending])
+
+        def manifest(run_id: str) -> Manifest:
+            return pending.get(run_id) or self._archive.manifest(run_id)
+
+        with replacing(self.path) as copy:
+            has_spare = self._fill(copy, None if anew else old, run_ids, manifest)
+            seal = Seal.of(copy, run_ids, self._archive.lost_files())
+            Seals(seals=[seal, *filter(None, [old])]).save(self._seals)
+            self._spare.unlink(missing_ok=True)
+            if seal.size >= SPARE_FROM_BYTES:
+                with suppress(OSError):  # Without a spare, the next run makes a copy.
+                    self._keep_spare(self.path if has_spare else copy, link=has_spare)
+            for run in pending.values():
+                self._archive.add_run(run)
+            self._log_file.unlink(missing_ok=True)
+
+    def _fill(
+        self, copy: Path, old: Seal | None, run_ids: list[str], manifest: Callable[[str], Manifest]
+    ) -> bool:
+        """Make `copy` hold these runs. True if an earlier file could be added to."""
+        for start in (self._take_spare, self._copy) if old else ():
+            # Another process may still have the spare open, and then DuckDB refuses to write it.
+            with suppress(duckdb.Error):
+                if held := self._verified(start(copy)):
+                    lacking = sorted(set(run_ids).difference(held.runs))
+                    if set(held.runs).issubset(run_ids) and held.lost == self._archive.lost_files():
+                        add_runs(copy, self._archive, map(manifest, lacking))
+                        return True
+            copy.unlink(missing_ok=True)
+            Path(f"{copy}.wal").unlink(missing_ok=True)
+        if self.path.exists() and not self._is_sound():
+            _log.warning("%s was damaged or changed. Making it anew from the archive.", self.path)
+        create_tables(copy)
+        add_runs(copy, self._archive, map(manifest, run_ids))
+        return False
+
+    def _take_spare(self, copy: Path) -> Path | None:
+        # A second link is somebody's backup, which must not change.
+        if self._spare.exists() and self._spare.stat().st_nlink == 1:
+            return self._spare.replace(copy)
+        return None
+
+    def _copy(self, copy: Path) -> Path:
+        return shutil.copyfile(self.path, copy)
+
+    def _keep_spare(self, source: Path, *, link: bool) -> None:
+        if link:
+            os.link(source, self._spare)
+        else:
+            with replacing(self._spare) as scratch:
+                shutil.copyfile(source, scratch)
+
+    def _verified(self, path: Path | None) -> Seal | None:
+        """Every byte is checked, so that damage is never carried into the next file."""
+        sized = [s for s in self._known() if path and s.size == path.stat().st_size]
+        checksum = checksum_of(path) if path and sized else None
+        return next((s for s in sized if (s.checksum, s.layout) == (checksum, LAYOUT)), None)
+
+    def _is_sound(self) -> bool:
+        """A file without seals, or of another layout, is not known to be damaged."""
+        return all(s.layout != LAYOUT for s in self._known()) or bool(self._verified(self.path))
+
+    def _known(self) -> list[Seal]:
+        return found.seals if (found := Seals.load_if_readable(self._seals)) else []
+
+    def _find_seal(self, stat: os.stat_result) -> Seal | None:
+        known = self._known()
+        refuse_newer(max((seal.format for seal in known), default=FORMAT), self.path)
+        for seal in known:
+            if (seal.size, seal.modified_ns, seal.layout) == (
+                stat.st_size,
+                stat.st_mtime_ns,
+                LAYOUT,
+            ):
+                return seal
+        if (found := self._verified(self.path)) is None:
+            refuse_newer(
+                max(self._column("SELECT format FROM internal.version"), default=FORMAT), self.path
+            )
+            return None
+        # A copy of the store has other times. Noting them spares the next reader the checksum.
+        with suppress(OSError), self._lock.acquire(blocking=False):
+            dated = found.model_copy(update={"modified_ns": stat.st_mtime_ns})
+            Seals(seals=[dated if s == found else s for s in self._known()]).save(self._seals)
+        return found
+
+    def _refuse_lost_runs(self) -> None:
+        seal = self.seal()
+        indexed = seal.runs if seal else self._column("SELECT run_id FROM runs")
+        if lost := set(indexed).difference(self._archive.run_ids()):
+            raise StoreError(
+                f"The archive lacks {len(lost)} runs that {self.path} has, such as "
+                f"{min(lost)}. Restore store/archive from a copy, or let them go with "
+                "`marksheet store rebuild`."
+            )
+
+    def _column(self, sql: str) -> list[Any]:
+        """Of a file that has no seal; empty if it cannot be read."""
+        with suppress(duckdb.Error), attached(self.path, read_only=True) as database:
+            return [row[0] for row in database.execute(sql).fetchall()]
+        return []

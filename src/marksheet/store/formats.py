@@ -1,0 +1,96 @@
+"""How one file of the archive is written and read: whole, with its format and checksums."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from marksheet.atomic import replacing, write_text
+from marksheet.errors import StoreError
+from marksheet.hashing import digest
+from marksheet.records import Record
+
+FORMAT = 1
+_HEADER = b"marksheet"
+# A dictionary of values that never repeat, as log-likelihoods, only costs time and space.
+_REPEATING = [
+    *("score", "choice", "scores.key_value.key", "scores.key_value.value", "truncated_tokens"),
+    *("truncated_by_option.list.element", "context", "subset", "class_name", "chance", "weight"),
+]
+
+Stored = TypeVar("Stored", bound=Record)
+
+
+def refuse_newer(found: int, path: Path) -> None:
+    if found > FORMAT:
+        raise StoreError(
+            f"{path} has format {found}, and this Marksheet reads up to format {FORMAT}. "
+            "Upgrade Marksheet. Nothing was changed."
+        )
+
+
+def format_of(path: Path) -> int | None:
+    """None for a file that is damaged."""
+    with suppress(StoreError), _reading(path):
+        text = (
+            path.read_bytes()
+            if path.suffix == ".json"
+            else pq.read_metadata(path).metadata[_HEADER]
+        )
+        return int(json.loads(text)["format"])
+    return None
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_text(path, json.dumps(_stamped(record.model_dump(mode="json")), indent=1))
+
+
+def write_table(path: Path, table: pa.Table, header: dict[str, Any]) -> None:
+    table = table.replace_schema_metadata({_HEADER: json.dumps(_stamped(header))})
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        pq.write_table(
+            table, file, compression="zstd", write_page_checksum=True, use_dictionary=_REPEATING
+        )
+
+
+def read_record(path: Path, kind: type[Stored]) -> Stored:
+    with _reading(path):
+        return kind.model_validate(_checked(path.read_bytes(), path))
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
+    with _reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        yield file, _checked(file.metadata.metadata[_HEADER], path)
+
+
+def _stamped(fields: dict[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "checksum": digest(fields), **fields}
+
+
+def _checked(text: bytes, path: Path) -> dict[str, Any]:
+    """A flipped digit leaves valid JSON, so only the checksum shows it."""
+    fields: dict[str, Any] = json.loads(text)
+    refuse_newer(fields.pop("format"), path)
+    if (checksum := fields.pop("checksum", None)) and checksum != digest(fields):
+        raise ValueError("the checksum differs")
+    return fields
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise  # Nothing is wrong with the file.
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
+        state = "is missing" if isinstance(error, FileNotFoundError) else "is damaged"
+        raise StoreError(
+            f"{path} {state}. Restore it from a copy of the archive, or delete it and run "
+            "`marksheet store sync` if a remote has it. With no copy, "
+            "`marksheet store rebuild --set-aside` keeps all the rest."
+        ) from error
