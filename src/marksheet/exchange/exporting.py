@@ -19,9 +19,9 @@ def export_run(workspace: Workspace, run: Manifest, output: Path, format: str | 
     format = format or (ending if one_file and ending in ("csv", "parquet") else "csv")
     if one_file and ending != format:
         raise UsageError(f"{output} cannot hold the format {format}. Name a folder.")
-    _check_place(
-        workspace, output.parent if one_file else output / "data" if format == "eee" else output
-    )
+    folder = output.parent if one_file else output
+    # The records go into a folder called data, as a workspace's datasets do.
+    _check_place(workspace, folder / "data" if format == "eee" else folder)
     if format == "eee":
         return write_records(archive, run, output)
     paths = {"scores": output} if one_file else {n: output / f"{n}.{format}" for n in TABLES}

@@ -1,55 +1,20 @@
 """Logs become runs of one series: all of them, or none."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from marksheet.analysis.reading import Reading
-from marksheet.analysis.review import review
+from marksheet.analysis.review import recorded, review
 from marksheet.errors import UsageError, suggest
+from marksheet.exchange.batch import Batch, Imported, Wishes
 from marksheet.exchange.finding import find_sources
-from marksheet.exchange.logs import Log, Source, matches_metric
-from marksheet.exchange.staging import checked_scores, copy_staged, stage_result
-from marksheet.hashing import digest
+from marksheet.exchange.logs import matches_metric
+from marksheet.exchange.staging import copy_staged
 from marksheet.settings.schema import BASELINE_RULES, check_key
 from marksheet.store.archive import Archive
-from marksheet.store.results import Subject
-from marksheet.store.runs import Entry, Flags, Manifest, timed_id
+from marksheet.store.runs import Manifest
 from marksheet.workspace import Workspace
-
-# As for a served model: the next run must not take this series for one that needs a GPU here.
-_ELSEWHERE = "server"
-_CLOCK_SKEW = timedelta(minutes=5)
-
-
-@dataclass(frozen=True)
-class Wishes:
-    key: str
-    step: int | None = None
-    date: datetime | None = None
-    # The model's name in the logs, where they are of several.
-    model: str | None = None
-    metric: str | None = None
-
-
-@dataclass(frozen=True)
-class Imported:
-    source: Path
-    run: Manifest
-    # False for a log that the series already had.
-    added: bool
-
-    def summary(self) -> dict[str, object]:
-        shown = {"benchmark", "protocol", "edition", "step", "paired", "scores"}
-        return {
-            "source": str(self.source),
-            "added": self.added,
-            **self.run.model_dump(mode="json", include={"run_id", "started_at", "notes"}),
-            "results": [entry.model_dump(include=shown) for entry in self.run.entries],
-        }
 
 
 def import_logs(workspace: Workspace, path: Path, wishes: Wishes) -> list[Imported]:
@@ -62,7 +27,7 @@ def import_logs(workspace: Workspace, path: Path, wishes: Wishes) -> list[Import
             "one checkpoint. Import each results file with its own step."
         )
     with TemporaryDirectory(prefix="import-", dir=workspace.state) as folder:
-        batch = _Batch(workspace, here, Archive(Path(folder)), wishes)
+        batch = Batch(workspace, here, Archive(Path(folder)), wishes)
         found = [batch.add(source) for source in sources]
         _check_metric(wishes.metric, found)
         copy_staged(batch.scratch, here.store.archive)
@@ -73,135 +38,9 @@ def import_logs(workspace: Workspace, path: Path, wishes: Wishes) -> list[Import
 
 
 def _publish(here: Reading, run: Manifest) -> Manifest:
-    judged = review(here.store, run, here.policy)
-    run = run.model_copy(
-        update={
-            "scorecards": [row for card in judged.scorecards for row in card.rows()],
-            "verdicts": [row for comparison in judged.comparisons for row in comparison.rows],
-        }
-    )
+    run = recorded(run, review(here.store, run, here.policy))
     here.store.publish(run)
     return run
-
-
-class _Batch:
-    """The runs of one import, each placed among the stored ones and those before it."""
-
-    def __init__(self, workspace: Workspace, here: Reading, scratch: Archive, wishes: Wishes):
-        self.scratch, self._store, self._wishes = scratch, here.store, wishes
-        self._params = workspace.params.read_text(encoding="utf-8-sig")
-        self._series = here.store.series(wishes.key)
-        rows = here.store.select("SELECT started_at FROM runs")
-        self._taken = {row[0].replace(tzinfo=UTC) for row in rows}
-        self._staged: dict[str, Manifest] = {}
-
-    def add(self, source: Source) -> Imported:
-        log, key = source.read(self._wishes.metric), self._wishes.key
-        names = Counter(result.placing.benchmark for result in log.results)
-        if repeated := [name for name, count in names.items() if count > 1]:
-            raise UsageError(
-                f"{source.path} goes with two different results that would both be called "
-                f"{repeated[0]}. Import them one by one, or rename one task."
-            )
-        # Of the content, so that a log is known again wherever it has been moved.
-        contents = sorted((result.placing.benchmark, result.digest) for result in log.results)
-        signature = digest([key, str(source.date), log.subject.digest, contents])
-        if known := self._staged.get(signature) or self._stored(signature):
-            return Imported(source.path, known, added=False)
-        run = self._staged[signature] = self._run(source, log, signature)
-        self._series += [] if run.trial else run.entries
-        return Imported(source.path, run, added=True)
-
-    def _stored(self, signature: str) -> Manifest | None:
-        archive = self._store.archive
-        alike = (archive.manifest(r) for r in archive.run_ids() if r.endswith(signature[:6]))
-        return next((run for run in alike if run.signature == signature), None)
-
-    def _run(self, source: Source, log: Log, signature: str) -> Manifest:
-        at, step = self._moment(source), self._wishes.step
-        step = log.step if step is None else step
-        run_id, subject = timed_id(at, signature[:6]), self._subject(log, at, step)
-        earlier = [entry for entry in self._series if entry.started_at < at]
-        # An early checkpoint that was evaluated late is not judged against later ones.
-        late = step is not None and any((entry.step or 0) > step for entry in earlier)
-        entries = []
-        for result in log.results:
-            info = stage_result(self.scratch, result, subject, log.environment, at)
-            entry = Entry(
-                **asdict(result.placing),
-                **info.model_dump(include={"protocol", "result_id", "origin", "sheet"}),
-                run_id=run_id,
-                started_at=at,
-                model=self._wishes.key,
-                reused=False,
-                backfilled=late,
-                step=step,
-                subject=subject,
-                environment=info.environment,
-                device=_ELSEWHERE,
-                sample_size=result.sample_size,
-                available=result.available,
-                paired=info.paired,
-            )
-            entries.append(checked_scores(self.scratch, entry, result, source.path))
-        return Manifest(
-            run_id=run_id,
-            started_at=at,
-            finished_at=at,
-            status="incomplete" if log.failures else "complete",
-            trial=log.trial,
-            imported=source.format,
-            params=self._params,
-            flags=Flags(step=step),
-            signature=signature,
-            entries=entries,
-            failures=[f.model_copy(update={"model": self._wishes.key}) for f in log.failures],
-            notes=log.notes,
-        )
-
-    def _moment(self, source: Source) -> datetime:
-        at, now = self._wishes.date or source.date, datetime.now(UTC)
-        if at is None:
-            raise UsageError(f"{source.path} does not say when it was made. Give --date.")
-        if at > now + _CLOCK_SKEW or at.year < 1970:
-            raise UsageError(
-                f"{source.path} would be dated {at:%Y-%m-%d %H:%M} UTC, and would stand out of "
-                "order among the runs. Give a --date in the past, after 1970."
-            )
-        at = min(at, now)
-        # Of two runs at one instant, neither would be the other's baseline.
-        while at in self._taken:
-            at += timedelta(microseconds=1)
-        self._taken.add(at)
-        return at
-
-    def _subject(self, log: Log, at: datetime, step: int | None) -> Subject:
-        """A folder's name does not identify the weights in it, which may have been overwritten.
-
-        Logs count as one model's until one of them repeats a benchmark.
-        """
-        if log.pinned:
-            return log.subject
-
-        def named(version: str) -> Subject:
-            return log.subject.model_copy(update={"weights": f"{log.subject.weights} ({version})"})
-
-        if step is not None:
-            return named(f"step {step}")
-        earlier = [entry for entry in self._series if entry.started_at < at]
-        if last := max(earlier, key=lambda entry: entry.started_at, default=None):
-            alike = [entry for entry in self._series if entry.subject == last.subject]
-            first = min(entry.started_at for entry in alike)
-            fresh = {e.benchmark for e in alike}.isdisjoint(
-                r.placing.benchmark for r in log.results
-            )
-            if fresh and last.subject == named(_as_of(first)):
-                return last.subject
-        return named(_as_of(at))
-
-
-def _as_of(moment: datetime) -> str:
-    return f"as of {moment.replace(tzinfo=None).isoformat(' ')}"
 
 
 def _check_key(key: str) -> None:

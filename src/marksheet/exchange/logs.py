@@ -71,7 +71,9 @@ class Log:
     results: list[LoggedResult]
     notes: list[str] = field(default_factory=list)
     # Known only for Marksheet's own exports.
+    run_id: str | None = None
     step: int | None = None
+    backfilled: bool | None = None
     trial: bool = False
     failures: list[Failure] = field(default_factory=list)
 
@@ -91,6 +93,10 @@ class Source:
 
 def answers_digest(answers: Sequence[Answer]) -> str:
     return digest([(a.reply.loglikelihoods, a.reply.text, a.grade.scores) for a in answers])
+
+
+def weights_name(model: str, revision: str) -> str:
+    return model if revision == "main" else f"{model}@{revision}"
 
 
 def totals_note(names: Sequence[str]) -> str:

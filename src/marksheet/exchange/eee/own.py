@@ -27,6 +27,7 @@ class OwnRecord(Record):
     placing: Placing
     protocol: str
     step: int | None
+    backfilled: bool
     subject: Subject
     environment: Environment
     sample_size: int

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from marksheet.exchange.eee.aggregate import VERSION, WHAT, Aggregate, read_rows
 from marksheet.exchange.eee.converted import converted_results
 from marksheet.exchange.eee.own import OwnRecord, own_record, own_result
 from marksheet.exchange.files import expecting
-from marksheet.exchange.logs import Log, LoggedResult, Source, totals_note
+from marksheet.exchange.logs import Log, LoggedResult, Source, totals_note, weights_name
 from marksheet.store.results import Environment, Subject
 
 
@@ -56,7 +56,8 @@ def _time(aggregate: Aggregate) -> datetime | None:
 def _log(records: Sequence[_Found], revision: str, wanted: str | None) -> Log:
     notes: list[str] = []
     results: dict[tuple[str, str], LoggedResult] = {}
-    for found in records:
+    bare: set[str] = set()
+    for found in sorted(records, key=_place):
         aggregate, path = found.aggregate, samples_path(found.path, found.aggregate)
         rows = read_rows(path, aggregate) if path else []
         if not aggregate.evaluation_results:
@@ -69,30 +70,25 @@ def _log(records: Sequence[_Found], revision: str, wanted: str | None) -> Log:
             )
         # A log that was converted twice has two records that say the same.
         results |= {(result.placing.benchmark, result.digest): result for result in read}
-    if bare := [name for (name, _), result in results.items() if not result.questions]:
-        notes += [] if notes else [totals_note(bare)]
-    model, library, own = (
-        records[0].aggregate.model_info,
-        records[0].aggregate.eval_library,
-        records[0].own,
-    )
+        bare |= set() if rows else {result.placing.benchmark for result in read}
+    notes += [totals_note(sorted(bare))] if bare else []
+    if own := records[0].own:
+        kept = {"subject", "environment", "run_id", "step", "backfilled", "trial", "failures"}
+        known = {name: value for name, value in own if name in kept}
+        return Log(pinned=True, results=list(results.values()), notes=notes, **known)
+    model, library = records[0].aggregate.model_info, records[0].aggregate.eval_library
     sha = model.details.get("sha")
-    log = Log(
-        subject=Subject(
-            weights=f"{model.id}@{sha or revision}".removesuffix("@main"),
-            tokenizer="",
-            dtype=str(model.details.get("dtype") or "auto").removeprefix("torch."),
-            backend=library.name,
-            scoring_version=0,
-        ),
-        pinned=bool(sha),
-        environment=Environment(device="unknown", libraries={library.name: library.version}),
-        results=[results[key] for key in sorted(results)],
-        notes=notes,
+    subject = Subject(
+        weights=weights_name(model.id, sha or revision),
+        tokenizer="",
+        dtype=str(model.details.get("dtype") or "auto").removeprefix("torch."),
+        backend=library.name,
+        scoring_version=0,
     )
-    if own is None:
-        return log
-    places = {found.own.placing.benchmark: found.own.place for found in records if found.own}
-    in_order = sorted(log.results, key=lambda result: places.get(result.placing.benchmark, 0))
-    kept = {"subject", "step", "trial", "failures"}
-    return replace(log, pinned=True, results=in_order, **{k: v for k, v in own if k in kept})
+    environment = Environment(device="unknown", libraries={library.name: library.version})
+    return Log(subject, bool(sha), environment, list(results.values()), notes)
+
+
+def _place(found: _Found) -> tuple[int, str]:
+    """Files have random names, so their order says nothing."""
+    return (found.own.place if found.own else 0, found.aggregate.evaluation_id)

@@ -104,15 +104,16 @@ def _model_info(run: Manifest, entry: ScoredEntry, model: str) -> dict[str, Any]
 
 def _own(archive: Archive, run: Manifest, entry: ScoredEntry, answers: list[Answer]) -> OwnRecord:
     info = archive.result(entry.result_id)
-    same = {"model", "protocol", "step", "environment", "sample_size", "available", "origin"}
+    same = {"model", "protocol", "step", "backfilled", "environment", "sample_size", "available"}
     return OwnRecord(
         **entry.model_dump(include=same),
         run_id=run.run_id,
+        origin=entry.origin,
         place=run.entries.index(entry),
         trial=run.trial,
         failures=[failure for failure in run.failures if failure.model in (None, entry.model)],
         placing=Placing(**entry.model_dump(include={field.name for field in fields(Placing)})),
-        subject=entry.subject if run.imported else _without_addresses(entry.subject),
+        subject=entry.subject if run.imported else _with_hashed_args(entry.subject),
         grader=info.grader,
         means=[score.metric for score in entry.scores if score.metric not in info.totals],
         slices=[] if entry.paired else entry.slices,
@@ -120,7 +121,7 @@ def _own(archive: Archive, run: Manifest, entry: ScoredEntry, answers: list[Answ
     )
 
 
-def _without_addresses(subject: Subject) -> Subject:
+def _with_hashed_args(subject: Subject) -> Subject:
     """`args` may name a private server. A hash still shows where two runs differ."""
     args = {k: v if isinstance(v, int | float) else digest(v) for k, v in subject.args.items()}
     return subject.model_copy(update={"args": args})

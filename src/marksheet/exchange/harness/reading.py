@@ -12,7 +12,7 @@ from marksheet.exchange.files import COPY_AGAIN, expecting
 from marksheet.exchange.harness.benchmarks import result_of
 from marksheet.exchange.harness.results_file import ResultsFile
 from marksheet.exchange.harness.samples_file import STAMP, TaskSamples, read_samples, samples_path
-from marksheet.exchange.logs import Log, Source, totals_note
+from marksheet.exchange.logs import Log, Source, totals_note, weights_name
 from marksheet.hashing import digest
 from marksheet.store.results import Environment, Subject
 
@@ -74,12 +74,11 @@ def _log(path: Path, file: ResultsFile, model: str, revision: str, wanted: str |
     if file.config.get("limit") and any(r.sample_size < r.available for r in results):
         notes.append("lm-eval's --limit takes each task's first items, which are no random sample.")
     sha, arguments = file.config.get("peft_sha", file.config.get("model_sha")), _arguments(file)
+    dtype = str(file.config.get("model_dtype") or arguments.get("dtype") or "auto")
     subject = Subject(
-        weights=f"{model}@{sha or revision}".removesuffix("@main"),
+        weights=weights_name(model, sha or revision),
         tokenizer=digest(file.chat_template) if file.chat_template else "",
-        dtype=str(file.config.get("model_dtype") or arguments.get("dtype") or "auto").removeprefix(
-            "torch."
-        ),
+        dtype=dtype.removeprefix("torch."),
         backend=f"lm-eval {file.config.get('model', '')}".strip(),
         scoring_version=0,
         chat_template=bool(file.chat_template),

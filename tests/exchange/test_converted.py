@@ -1,0 +1,106 @@
+"""Every Eval Ever records that other tools made."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.exchange.bringing import bring, compared, edit_json, refused, scores
+from tests.exchange.harness_logs import WRITING, Pupil, task, totals, write_log
+from tests.workspaces import by_benchmark
+
+CONVERT = ("-m", "every_eval_ever", "convert")
+
+
+def test_what_the_converter_makes_of_lm_evals_logs(space, logs, eee, tmp_path):
+    path = write_log(tmp_path / "logs", [task(), task("writing", kind=WRITING)], Pupil(range(15)))
+    eee(*CONVERT, "lm_eval", "--log_path", path, "--include_samples", cwd=tmp_path)
+    run = bring(space, tmp_path / "data")
+    assert (run.imported, len(space.store.archive.run_ids())) == ("eee", 1)
+    for name, entry in by_benchmark(run).items():
+        assert (entry.paired, entry.sample_size) == (True, 60)
+        assert sorted(scores(entry).values()) == sorted(totals(path, name).values())
+    assert by_benchmark(run).keys() == {"quiz", "writing"}
+
+
+@pytest.mark.slow
+def test_what_the_converter_makes_of_inspects_logs(space, eee, tmp_path):
+    eee(Path(__file__).with_name("inspect_log.py"), 0, 20, cwd=tmp_path)
+    eee(*CONVERT, "inspect", "--log_path", "inspect", "--output_dir", "data", cwd=tmp_path)
+    run = bring(space, tmp_path / "data")
+    assert scores(run.entries[0]) == {"match:accuracy": 0.75, "includes:accuracy": 0.75}
+    assert (run.verdicts[0].verdict, run.verdicts[0].n) == ("regressed", 40)
+
+
+def write_record(folder, subject, results, rows=(), time="1700000000"):
+    """In the shape that the converter gives a HELM run, whose package is too large to test."""
+    source = {"additional_details": {"scenario_args": json.dumps({"subject": subject})}}
+    record = {
+        "schema_version": "0.3.0",
+        "evaluation_id": "one",
+        "evaluation_timestamp": time,
+        "eval_library": {"name": "helm"},
+        "model_info": {"id": "acme/tiny"},
+        "evaluation_results": [
+            {
+                "evaluation_result_id": name,
+                "evaluation_name": "exam",
+                "source_data": source,
+                "metric_config": {"metric_name": name.split(":")[0], "lower_is_better": False},
+                "score_details": {"score": score},
+            }
+            for name, score in results.items()
+        ],
+    }
+    lines = [
+        {
+            "evaluation_id": "one",
+            "evaluation_name": "exam",
+            "evaluation_result_id": name,
+            "sample_id": f"id{place}",
+            "input": {"raw": f"Number {number}?", "reference": ["a"], "choices": ["a", "b"]},
+            "output": {"raw": ["a" if score else "b"]},
+            "evaluation": {"score": score},
+        }
+        for place, (name, number, score) in enumerate(rows)
+    ]
+    folder.mkdir(exist_ok=True)
+    if lines:
+        record["detailed_evaluation_results"] = {"file_path": f"data/x/{subject}_samples.jsonl"}
+        (folder / f"{subject}_samples.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (folder / f"{subject}.json").write_text(json.dumps(record))
+    return folder / f"{subject}.json"
+
+
+def test_helms_subjects_and_splits_stay_apart(space, tmp_path):
+    for key, numbers, wrong in (("a", range(40), 0), ("b", range(39, -1, -1), 10)):
+        rows = [("exact_match:test", n, float(n >= wrong)) for n in numbers]
+        rows += [("exact_match:valid", n, 0.0) for n in range(50, 55)]
+        stated = {"exact_match:valid": 0, "exact_match:test:fairness": 0.1}
+        stated["exact_match:test"] = 1 - wrong / 40
+        write_record(tmp_path / key, "law", stated, rows)
+        write_record(tmp_path / key, "art", stated, rows, time="1700000100")
+        assert scores(bring(space, tmp_path / key, key).entries[0]) == stated
+    rows = compared(space, "a", "b")
+    for name in ("exam_law", "exam_art"):
+        row = rows[name]
+        assert (row["metric"], row["n"], row["right_to_wrong"]) == ("exact_match:test", 40, 10)
+
+
+def test_a_leaderboards_percentages_are_totals(space, logs):
+    path = write_record(logs, "law", {"accuracy": 61.5}, time=None)
+    edit_json(
+        path, lambda r: r["evaluation_results"][0]["metric_config"].update(metric_unit="percent")
+    )
+    assert "Give --date" in refused(space, path)
+    [entry] = bring(space, path, "m", "--date", "2024-01-01").entries
+    assert (scores(entry), entry.paired) == ({"accuracy": 0.615}, False)
+    edit_json(path, lambda record: record.update(schema_version="0.1.0"))
+    assert "schema version 0.1.0" in refused(space, path)
+
+
+def test_samples_that_do_not_give_the_total_are_not_paired(space, logs):
+    path = write_record(logs, "law", {"f1": 0.9}, [("f1", n, 0.5) for n in range(30)])
+    run = bring(space, path)
+    assert (scores(run.entries[0]), run.entries[0].paired) == ({"f1": 0.9}, False)
+    assert "No total of exam law is the mean" in run.notes[0]
