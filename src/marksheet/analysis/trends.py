@@ -80,7 +80,8 @@ def trends(store: Store, model: str, *, by_step: bool = False) -> Trends:
                 reasons.append("the axis weights changed")
             lines[key].append(_point(score, list(members.values()), lines[key], reasons))
             last_members[key] = members
-    order = {name: at for at, name in enumerate(n for e in entries for n in (e.benchmark, e.axis))}
+    names = dict.fromkeys(name for entry in entries for name in (entry.benchmark, entry.axis))
+    order = {name: place for place, name in enumerate(names)}
     return Trends(
         model=model,
         trends=[

@@ -17,7 +17,7 @@ from marksheet.dashboard.pages import (
     runs,
     trends,
 )
-from marksheet.dashboard.visit import Visit, pulse
+from marksheet.dashboard.visit import DESTINATION, Visit, pulse
 from marksheet.errors import MarksheetError
 from marksheet.workspace import Workspace
 
@@ -45,6 +45,8 @@ def draw(root: Path) -> None:
         page = partial(_page, Workspace(root.resolve()), pages, content)
         pages[route] = st.Page(page, title=title, url_path=route, default=route == "overview")
     current = st.navigation(list(pages.values()), position="top")
+    if destination := st.session_state.pop(DESTINATION, None):
+        st.switch_page(pages[destination[0]], query_params=destination[1])
     st.set_page_config(page_title=f"{current.title} · Marksheet")
     current.run()
 

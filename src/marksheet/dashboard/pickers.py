@@ -39,11 +39,14 @@ def chosen_run(visit: Visit) -> ListedRun | None:
         if visit.latest:
             visit.address.pin("run", visit.latest.run_id)
         return visit.latest
+    listed = {run.run_id: run for run in visit.runs}
     try:
-        run_id = visit.remember(("run", name), lambda: visit.store.run(name).run_id)
+        run_id = name if name in listed else visit.store.run(name).run_id
     except UsageError as error:
         raise StaleLinkError("run", str(error)) from None
-    return next(run for run in visit.runs if run.run_id == run_id)
+    if run_id not in listed:
+        st.rerun()  # It was published while this page was being drawn.
+    return listed[run_id]
 
 
 def pick_run(visit: Visit, current: ListedRun | None, resets: Sequence[str] = ()) -> None:

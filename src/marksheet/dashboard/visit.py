@@ -13,11 +13,11 @@ from marksheet.hashing import digest
 from marksheet.pipeline.handoffs import Handoffs
 from marksheet.store.listings import ListedRun, listed_runs
 from marksheet.store.runs import Manifest
-from marksheet.store.store import Store
 from marksheet.workspace import Workspace
 
 Result = TypeVar("Result")
 
+DESTINATION = "destination"
 # A run becomes overdue without any file changing.
 _REDRAW_SECONDS = 600
 
@@ -40,8 +40,7 @@ class Visit:
 
     @property
     def latest(self) -> ListedRun | None:
-        run = self.remember("latest", self.store.latest_run)
-        return run and next(listed for listed in self.runs if listed.run_id == run.run_id)
+        return next((run for run in self.runs if not run.trial), None)
 
     def link(self, route: str, label: str, **query: str | None) -> None:
         """The label is Markdown, so it must be our own words."""
@@ -52,7 +51,8 @@ class Visit:
         )
 
     def go(self, route: str, **query: str) -> None:
-        st.switch_page(self._pages[route], query_params=query)
+        """For a callback, which cannot switch pages itself: the drawing that follows it does."""
+        st.session_state[DESTINATION] = (route, query)
 
     def lacks_results(self) -> bool:
         """Says what to do next, if so."""
@@ -76,10 +76,10 @@ def pulse(workspace: Workspace) -> object:
 
 
 def _stamp(workspace: Workspace) -> str:
-    # The archive only ever gains files, so their names say all.
-    archive = Store(workspace.store).archive.root
-    folders = ("runs", "accepts", "notifications")
-    names = sorted(str(path) for each in folders for path in (archive / each).glob("[!.]*.json"))
+    # The archive only ever gains files, so their names say all. The database can also be rebuilt.
+    folders = [workspace.store / "archive" / each for each in ("runs", "accepts", "notifications")]
+    names = sorted(path.name for folder in folders for path in folder.glob("[!.]*.json"))
+    names += [str(path.stat().st_mtime_ns) for path in workspace.store.glob("[!.]*.duckdb")]
     params = workspace.params.read_bytes().hex() if workspace.params.is_file() else ""
     return digest([str(workspace.root), names, params])
 

@@ -66,8 +66,7 @@ def _reported_table(beside: Beside) -> Table:
                 *_figures(row),
                 _AGAINST_CHANCE[row.against_chance],
                 row.protocol or "unrecorded",
-                # An identifier is for look-up, and stays in the JSON.
-                ", ".join(f"{k}: {v}" for k, v in row.settings.items() if not k.endswith("_id")),
+                settings_of(row),
                 f"[{sources.index((row.source, row.listed_in)) + 1}]",
             ]
             for row in beside.reported
@@ -81,6 +80,11 @@ def _reported_table(beside: Beside) -> Table:
             *(f"[{n}] {source} ({listed})" for n, (source, listed) in enumerate(sources, 1)),
         ],
     )
+
+
+def settings_of(result: Result) -> str:
+    """An identifier is for look-up, and stays in the JSON."""
+    return ", ".join(f"{k}: {v}" for k, v in result.settings.items() if not k.endswith("_id"))
 
 
 def _ranking_table(beside: Beside, ranking: JointRanking) -> Table:

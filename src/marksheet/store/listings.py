@@ -52,7 +52,7 @@ def listed_runs(store: Store) -> list[ListedRun]:
                       GROUP BY run_id) USING (run_id)
            LEFT JOIN (SELECT run_id, count(*) AS failed FROM failures GROUP BY run_id)
                USING (run_id)
-           ORDER BY started_at DESC"""
+           ORDER BY started_at DESC, run_id DESC"""
     )
     return [
         ListedRun(run_id, started.replace(tzinfo=UTC), ended and ended.replace(tzinfo=UTC), *rest)

@@ -8,6 +8,7 @@ import streamlit as st
 
 from marksheet.analysis.sentences import points
 from marksheet.dashboard.signs import BLUE
+from marksheet.hashing import digest
 
 Spec = dict[str, Any]
 
@@ -48,7 +49,7 @@ def draw(
         st.vega_lite_chart(data, whole, width="stretch", alt=about)
         return
     # A new key after each click, so that the chart keeps no selection apart from the URL's.
-    key = f"{about} {st.session_state.get('clicks', 0)}"
+    key = digest([about, [row["id"] for row in rows], st.session_state.get("clicks", 0)])
 
     def clicked() -> None:
         st.session_state["clicks"] = st.session_state.get("clicks", 0) + 1

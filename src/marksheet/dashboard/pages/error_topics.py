@@ -44,11 +44,9 @@ def slices(visit: Visit, side: Side, entry: Entry) -> None:
     [found] = diagnosis.benchmarks
     elements.heading("What stands out")
     elements.text(*findings(diagnosis))
-    if query := st.session_state.pop("leaving for", None):
-        visit.go("items", candidate=side.name, **query)
 
     def open_slice(name: str) -> None:
-        st.session_state["leaving for"] = {"benchmark": entry.benchmark, "slice": name}
+        visit.go("items", candidate=side.name, benchmark=entry.benchmark, slice=name)
 
     panels: list[tuple[str, list[SliceFigure], Callable[[str], None] | None]] = [
         (f"The levels of {each.dataset}", each.slices, None) for each in diagnosis.levels
@@ -64,6 +62,8 @@ def slices(visit: Visit, side: Side, entry: Entry) -> None:
         "The grey tick is chance. ▼ and ▲ mark a slice that is weaker or stronger than the other "
         "items, beyond noise. Click a slice to read its items."
     )
+    longest = max(len(each.name) for _, figures, _ in panels for each in figures)
+    margins = (min(20 + 7 * longest, 250), 150)
     columns, heights = st.columns(2, gap="large"), [0, 0]
     for title, figures, on_click in panels:
         shorter = heights.index(min(heights))
@@ -71,9 +71,7 @@ def slices(visit: Visit, side: Side, entry: Entry) -> None:
         with columns[shorter]:
             elements.heading(title, minor=True)
             rows = _slice_rows(figures)
-            # Its title is also the chart's key.
-            scale = f"Score {title[0].lower()}{title[1:]}" if on_click else "Score"
-            interval_chart(rows, scale, span=WHOLE_SCALE, margins=(160, 150), on_click=on_click)
+            interval_chart(rows, SCORE, span=WHOLE_SCALE, margins=margins, on_click=on_click)
 
 
 def _slice_rows(figures: Sequence[SliceFigure]) -> list[Row]:

@@ -13,7 +13,7 @@ from marksheet.dashboard.pickers import STARTER, chosen_run, pick_run
 from marksheet.dashboard.signs import BLUE, GREY
 from marksheet.dashboard.visit import NO_RUN, Visit
 from marksheet.report.compression import retention_tables
-from marksheet.report.published import published_tables
+from marksheet.report.published import published_tables, settings_of
 from marksheet.store.runs import Manifest
 
 _VIEWS = {"papers": "Beside published results", "compression": "Compression"}
@@ -44,7 +44,7 @@ def _papers(visit: Visit, published: Published) -> None:
     beside = next(each for each in published.benchmarks if each.benchmark == name)
     elements.heading(f"{beside.title}, measured here")
     if beside.measured:
-        _chart(beside, beside.measured)
+        _chart(beside, sorted(beside.measured, key=lambda r: (r.protocol, r.metric, -r.value)))
     else:
         elements.text(f"Nothing is measured. List `{name}` in params.yaml, and run on real data.")
     elements.notes(*published.notes)
@@ -55,6 +55,8 @@ def _papers(visit: Visit, published: Published) -> None:
     )
     if beside.reported:
         _chart(beside, beside.reported)
+        lists = "; ".join(dict.fromkeys(str(result.listed_in) for result in beside.reported))
+        elements.notes(f"Each row's paper is named below ({lists}).")
     else:
         elements.text("None is listed. Name a file of them under `published` in params.yaml.")
     with st.expander("Every figure, with protocols and sources"):
@@ -63,10 +65,10 @@ def _papers(visit: Visit, published: Published) -> None:
 
 
 def _chart(beside: Beside, results: Sequence[Result]) -> None:
-    several = len({result.metric for result in (*beside.measured, *beside.reported)}) > 1
+    several = len({result.metric for result in results}) > 1
     rows = [
         Row(
-            ", ".join(filter(None, [each.model, each.method, each.metric if several else ""])),
+            ", ".join(filter(None, [each.model, each.method, each.metric * several])),
             *(each.value, each.low, each.high),
             note=_basis(each),
             colour=BLUE if each.kind == "measured" else GREY,
@@ -81,13 +83,15 @@ def _chart(beside: Beside, results: Sequence[Result]) -> None:
         f"humans, {100 * h.value:g} (paper-reported)": 100 * h.value for h in beside.humans[:1]
     }
     scale = "Score, with the 95% interval" + ("" if beside.chance else "; a grey tick is chance")
-    interval_chart(rows, scale, span=(0, 100), lines=lines, margins=(290, 330))
+    interval_chart(rows, scale, span=(0, 100), lines=lines, margins=(250, 430))
 
 
 def _basis(result: Result) -> str:
     marks = ["a sample"] * result.sampled + ["chat template"] * result.chat_template
     marks += [f"{result.edition} data"] * (result.edition not in (None, "official"))
-    return ", ".join([result.protocol or "protocol unrecorded", *marks])
+    return ", ".join(
+        filter(None, [settings_of(result), result.protocol or "protocol unrecorded", *marks])
+    )
 
 
 def _compression(visit: Visit, run: Manifest) -> None:

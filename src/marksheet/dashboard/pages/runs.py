@@ -7,7 +7,7 @@ import streamlit as st
 
 from marksheet.dashboard import elements
 from marksheet.dashboard.pages.run_data import draw_data
-from marksheet.dashboard.pickers import chosen_run, pick_run
+from marksheet.dashboard.pickers import chosen_run
 from marksheet.dashboard.row_list import row_list
 from marksheet.dashboard.signs import SIGNS
 from marksheet.dashboard.visit import NO_RUN, Visit
@@ -43,8 +43,7 @@ def draw(visit: Visit) -> None:
         elements.banner("error", f"In {failure.stage}. {failure}")
     elements.notes(*run.notes)
     _commands(run)
-    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-        pick_run(visit, listed, resets=("finding",))
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         view = visit.address.switch("View", "view", _VIEWS, resets=("finding",))
         visit.link("overview", "Its scores and verdicts", run=run.run_id)
     if view == "data":
@@ -54,7 +53,7 @@ def draw(visit: Visit) -> None:
         elements.facts({f"--{name}": value for name, value in flags.items()} or {"Flags": "none"})
         st.code(printable(run.params), "yaml", wrap_lines=True)
     else:
-        tables = [models_table(run), timings_table(run), versions_table(run)]
+        tables = [models_table(run), versions_table(run), timings_table(run)]
         for table in (table for table in tables if table.rows):
             elements.table(table, titled=True)
         if not run.entries:
@@ -75,7 +74,15 @@ def _list(visit: Visit, chosen: ListedRun) -> None:
         "Models": [", ".join(run.models) for run in runs],
     }
     ids = [run.run_id for run in runs]
-    row_list(visit.address, "run", ids, chosen.run_id, columns, {"Models": "large"}, ["finding"])
+    row_list(
+        visit.address,
+        "run",
+        ids,
+        chosen.run_id,
+        columns,
+        {"Regressed at the time": 320, "Models": 380},
+        ["finding"],
+    )
 
 
 def _took(run: ListedRun) -> str:

@@ -57,13 +57,10 @@ def draw(visit: Visit) -> None:
     def chart(trend: Trend, height: int) -> None:
         def open_run(run_id: str) -> None:
             benchmark = {"benchmark": trend.name} if trend.level == "benchmark" else {}
-            st.session_state["leaving for"] = {"candidate": f"{model}@{run_id}"} | benchmark
+            visit.go("regressions", candidate=f"{model}@{run_id}", **benchmark)
 
         trend_chart(trend, span, by_step=by_step, height=height, on_click=open_run)
 
-    # A callback cannot switch the page.
-    if query := st.session_state.pop("leaving for", None):
-        visit.go("regressions", **query)
     composite = [trend for trend in found.trends if trend.level == "composite"]
     for trend in composite:
         elements.heading("Composite", "In points above chance.")

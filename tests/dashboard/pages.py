@@ -1,0 +1,77 @@
+"""Opens a page as a browser would, by its route and query, and reads what it shows."""
+
+import html
+import json
+import re
+
+import pyarrow as pa
+from streamlit.testing.v1 import AppTest
+from streamlit.util import calc_hash
+
+# Without these, Chromium calls its maker's hosts.
+CHROMIUM_FLAGS = (
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+)
+# The image is asked of the dashboard's own server, where a test can see the request.
+HOSTILE = "![x](/hostile.png) <img src=/hostile.png onerror=hostile()> **b** $x^2$ :red[r] {0}"
+
+
+class Page:
+    def __init__(self, space, route, **query):
+        self.app = AppTest.from_file(str(space.root / "dashboard" / "app.py"), default_timeout=300)
+        # AppTest switches only to pages that are files.
+        self.app._page_hash = calc_hash(route)
+        self.app.query_params.update(query)
+        self.run()
+
+    def run(self):
+        self.app.run()
+        assert not self.app.exception
+        return self
+
+    def choose(self, kind, key, value):
+        getattr(self.app, kind)(key=key).set_value(value)
+        return self.run()
+
+    @property
+    def query(self):
+        values = self.app.query_params.items()
+        return {name: value if isinstance(value, str) else value[-1] for name, value in values}
+
+    @property
+    def markup(self):
+        return [element.proto.body for element in self.app.get("html")]
+
+    @property
+    def banners(self):
+        return [_words(body) for body in self.markup if body.startswith('<div class="ms-banner')]
+
+    @property
+    def words(self):
+        return "\n".join(_words(body) for body in self.markup if not body.startswith("<style"))
+
+    @property
+    def links(self):
+        return [link.proto.query_string for link in self.app.get("page_link")]
+
+    @property
+    def listed(self):
+        return self.app.dataframe[-1].value
+
+    @property
+    def specs(self):
+        return [json.loads(chart.proto.spec) for chart in self.app.get("vega_lite_chart")]
+
+    def chart(self, place=0):
+        data = self.app.get("vega_lite_chart")[place].proto.data.data
+        return pa.ipc.open_stream(data).read_all().to_pylist()
+
+
+def _words(body):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", body)).split())
+
+
+def write_hostile_questions(nights):
+    path = nights.space.root / "mirror" / "arc" / "ARC-Easy-Test.jsonl"
+    path.write_text(path.read_text().replace('?"', f'? {HOSTILE}"'))
