@@ -183,17 +183,27 @@ def test_totals_without_samples_get_no_paired_verdict(space, logs):
     assert space.sql("SELECT DISTINCT model FROM answers") == [("a",)]
     for sides in (("a", "b"), ("b", "a"), ("b", "b")):
         assert compared(space, *sides)["quiz"]["verdict"] == "not_comparable"
-    assert "50.0" in space.cli("show", run.run_id).out
+    assert "50.0" in space.cli("show", run.run_id, "--details").out
     assert space.cli("gate", run.run_id, "--strict").code == 4
+
+
+def test_neither_an_undefined_total_nor_a_numbers_spelling_stops_a_verdict(space, logs):
+    for key, temperature in (("a", 0), ("b", 0.0)):
+        path = write_log(logs, [task(kind=WRITING)], gen_kwargs={"temperature": temperature})
+        edit_json(path, lambda file: file["results"]["quiz"].update({"mcc,first": float("nan")}))
+        assert bring(space, path, key).notes == ["quiz has no finite value for mcc,first."]
+    assert compared(space, "a", "b")["quiz"]["verdict"] == "unchanged"
 
 
 def test_the_layout_of_older_releases(space, logs):
     path = write_log(logs, [task(kind=WRITING)], Pupil(range(15)))
 
-    def unnamed(lines):
-        return [{k: v for k, v in line.items() if k not in ("filter", "metrics")} for line in lines]
+    def older(lines):
+        for line in lines:
+            del line["filter"], line["metrics"]
+            line["exact_match"] = str(bool(line["exact_match"]))
 
-    edit_lines(samples_file(path), unnamed)
+    edit_lines(samples_file(path), older)
     edit_json(path, lambda file: file["config"].update(model_args="pretrained=old/one,dtype=half"))
     [entry] = bring(space, logs).entries
     assert scores(entry) == totals(path, "quiz")

@@ -98,6 +98,7 @@ def _cut(path):
         (lambda path: edit_lines(path, lambda lines: lines[:-1]), "59 whole samples"),
         (lambda path: edit_lines(path, lambda lines: lines * 2), "repeats document 0"),
         (lambda path: edit_lines(path, lambda ls: ls[0].update(exact_match=0)), "was edited"),
+        (lambda path: edit_lines(path, lambda ls: ls[0].update(exact_match=None)), "lacks a num"),
         (lambda path: edit_lines(path, lambda ls: ls[0].update(prompt_hash="")), "other doc"),
         (lambda path: edit_lines(path, lambda ls: ls[3].update(doc=3)), "line 4 is not a sample"),
     ],

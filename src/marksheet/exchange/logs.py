@@ -1,5 +1,6 @@
 """What every format is read into, before it has a place in the store."""
 
+import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from marksheet.settings.schema import key_from
 from marksheet.store.results import Answer, Environment, Question, Subject
 from marksheet.store.runs import Failure, SliceScore
 from marksheet.tasks.catalog import OWN_AXIS, TASKS
+from marksheet.tasks.foreign_documents import without_addresses
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,11 @@ class Source:
 
 def answers_digest(answers: Sequence[Answer]) -> str:
     return digest([(a.reply.loglikelihoods, a.reply.text, a.grade.scores) for a in answers])
+
+
+def recipe_hash(settings: object) -> str:
+    """For a protocol's name. A temperature of 0 is one of 0.0."""
+    return digest(json.loads(without_addresses(json.dumps(settings)), parse_int=float))[:6]
 
 
 def weights_name(model: str, revision: str) -> str:

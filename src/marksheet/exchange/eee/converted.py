@@ -9,8 +9,14 @@ from typing import Any
 
 from marksheet.datasets.items import Item
 from marksheet.exchange.eee.aggregate import Aggregate, Result, Row
-from marksheet.exchange.logs import LoggedResult, Placing, agrees, matches_metric, uniform_guess
-from marksheet.hashing import digest
+from marksheet.exchange.logs import (
+    LoggedResult,
+    Placing,
+    agrees,
+    matches_metric,
+    recipe_hash,
+    uniform_guess,
+)
 from marksheet.store.results import Answer, Question
 from marksheet.tasks.foreign_documents import as_json, content_ids, is_fraction
 from marksheet.tasks.grading import Grade, Reply
@@ -33,6 +39,8 @@ def converted_results(
     for result in aggregate.evaluation_results:
         by_task[_task(library, result)].append(result)
     for task, results in by_task.items():
+        if library == "helm":  # whose order is not the task's own
+            results.sort(key=_metric)
         metrics = {_metric(result): result for result in results}
         if len(metrics) < len(results):
             raise ValueError(f"{task} has two results of one name")
@@ -49,10 +57,10 @@ def converted_results(
         size = len(marked) or counted or 0
         # HELM counts the instances that it drew, from all splits.
         available = 0 if library == "helm" else _available(first)
-        recipe = digest(_settings([first.generation_config, first.metric_config.llm_scoring]))
+        recipe = recipe_hash(_settings([first.generation_config, first.metric_config.llm_scoring]))
         yield LoggedResult(
             placing=Placing.of_task(task),
-            protocol=f"{library} {task} {recipe[:6]}, {headline}",
+            protocol=f"{library} {task} {recipe}, {headline}",
             stated={name: _stated(metrics[name]) for name in (headline, *metrics)},
             means=frozenset(kept),
             sample_size=size,
@@ -119,7 +127,7 @@ def _headline(metrics: Mapping[str, Result], means: Sequence[str], wanted: str |
             not matches_metric(name, wanted),
             name not in means,
             result.metric_config.lower_is_better or not is_fraction(_stated(result)),
-            # HELM's metric, split and perturbation, of which the order in the file is by chance.
+            # HELM's names hold a metric, a split and perhaps a perturbation.
             len(parts) > 2,
             parts[1:2] == ["valid"],
             parts[0] != "exact_match",

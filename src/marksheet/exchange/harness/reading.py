@@ -59,6 +59,8 @@ def _log(path: Path, file: ResultsFile, model: str, revision: str, wanted: str |
             if not file.totals(name):
                 notes.append(f"{name} is left out: the log has no finite score for it.")
                 continue
+            if undefined := file.undefined(name):
+                notes.append(f"{name} has no finite value for {', '.join(undefined)}.")
             found = _samples(path, file, name)
             results.append(result_of(name, file, found, wanted))
             bare += [] if found else [name]

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from marksheet.exchange.files import Foreign
-from marksheet.hashing import digest
-from marksheet.tasks.foreign_documents import as_json, without_addresses
+from marksheet.exchange.logs import recipe_hash
 
 _COUNTS = ("samples", "sample_len")
 # What decides a prompt or a grade. Where the data lies does not: the documents are compared.
@@ -73,6 +72,11 @@ class ResultsFile(Foreign):
             if not key.partition(",")[0].endswith(("_stderr", "bypass"))
         }
 
+    def undefined(self, name: str) -> list[str]:
+        """The metrics whose total is NaN, or no number at all."""
+        named = (key for key in self.results.get(name, {}) if "," in key and "_stderr," not in key)
+        return [metric_name(key) for key in named if key not in self.totals(name)]
+
     def rises(self, name: str, metric: str) -> bool:
         return self.higher_is_better.get(self.tasks(name)[0], {}).get(metric) is not False
 
@@ -88,12 +92,12 @@ class ResultsFile(Foreign):
         recipe: list[object] = [self.system_instruction or None]
         for task in self.tasks(name):
             settings = {key: self.configs.get(task, {}).get(key) for key in _RECIPE}
-            recipe += [without_addresses(as_json(settings)), self.shots.get(task) or 0]
+            recipe += [settings, self.shots.get(task) or 0]
         if shots := self.shots_of(name):
             as_turns = bool(self.chat_template and self.fewshot_as_multiturn)
             recipe += [self.config.get("fewshot_seed"), as_turns]
         chat = " chat" if self.chat_template else ""
-        return f"lm-eval {name}{chat} {digest(recipe)[:6]}, {shots}-shot, {headline}"
+        return f"lm-eval {name}{chat} {recipe_hash(recipe)}, {shots}-shot, {headline}"
 
 
 def metric_name(key: str) -> str:

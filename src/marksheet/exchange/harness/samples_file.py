@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -91,7 +92,9 @@ def read_samples(path: Path, task: str, file: ResultsFile) -> TaskSamples:
             raise UsageError(f"{where} repeats document {line.doc_id}. {COPY_AGAIN}")
         seen[line.doc_id] += 1
         sample.filtered[name] = line.filtered_resps
-        sample.values.update({f"{k},{name}": v for k, v in (line.model_extra or {}).items()})
+        sample.values.update(
+            {f"{k},{name}": _number(v) for k, v in (line.model_extra or {}).items()}
+        )
         hashes.append((name, line.doc_id, line.doc_hash + line.prompt_hash + line.target_hash))
     whole = sum(sample.filtered.keys() >= {*filters} for sample in samples.values())
     stated = file.sizes(task)[0] or len(samples)
@@ -124,6 +127,14 @@ def _sample(line: _Line) -> Sample:
     return Sample(line.doc_id, line.doc, str(line.target), requests, [r[0] for r in line.resps])
 
 
+def _number(value: Any) -> Any:
+    """Older releases wrote numpy's numbers and truth values as text."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float({"True": "1", "False": "0"}.get(value, value))
+    return value
+
+
 def _hashes_to(lines: Sequence[tuple[str, int, str]], filters: Sequence[str], stated: str) -> bool:
     """In the file's order or, if its lines have been moved, in the order of one process."""
     place = defaultdict(int, {name: at for at, name in enumerate(filters)})
@@ -146,6 +157,8 @@ def _checked_means(
         how = declared.get(metric) or ("mean" if metric in _MEAN_BY_DEFAULT else "")
         values = [sample.values[key] for sample in samples if key in sample.values]
         numbers = bool(values) and all(isinstance(value, int | float) for value in values)
+        if how == "mean" and not numbers:
+            raise UsageError(f"{path} lacks a number for {metric_name(key)}. {COPY_AGAIN}")
         # A median can equal the mean by luck. A function of the task's own is tried.
         if numbers and (how == "mean" or not str(how).isidentifier()):
             if agrees(fmean(values), total):
