@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 import psutil
@@ -29,6 +30,11 @@ from tests.pipeline.test_resuming import write_lm_eval_task
 
 SECOND_NODES_PACKAGES = ORDERS / "packages"
 SMALL_CHUNKS = "marksheet.pipeline.examinee.chunk_characters"
+# Unless it is told them, a node gives its agents only seconds to start, and dies on a busy machine.
+AGENTS_PORTS = (
+    *("metrics_agent_port", "metrics_export_port"),
+    *("dashboard_agent_listen_port", "runtime_env_agent_port"),
+)
 IN_EACH_WORKER = f"""
 import sys
 if any(word.endswith("default_worker.py") for word in sys.orig_argv[:2]):
@@ -50,13 +56,14 @@ def address():
     (site := Path.home() / "site").mkdir()
     (site / "sitecustomize.py").write_text(IN_EACH_WORKER)
     SECOND_NODES_PACKAGES.mkdir(parents=True)
-    cluster = LocalCluster()
+    cluster, free_ports = LocalCluster(), count(20_000)
     for name, path in (("first", f"{site}"), ("second", f"{site}:{SECOND_NODES_PACKAGES}")):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PYTHONPATH", path)
             patch.setenv("TEST_NODE", name)
+            ports = {name: next(free_ports) for name in AGENTS_PORTS}
             # Ray only counts GPUs, so a node can offer one that it does not have.
-            cluster.add_node(num_cpus=1, num_gpus=1, include_dashboard=False)
+            cluster.add_node(num_cpus=1, num_gpus=1, include_dashboard=False, **ports)
     yield cluster.address
     cluster.shutdown()
 
@@ -140,7 +147,7 @@ def test_a_killed_driver_frees_its_workers_and_is_resumed(nights, space, monkeyp
 def test_gpus_are_the_workers_and_more_than_they_have_is_an_error(nights, space):
     nights.save("m", [])
     space.write("m/config.json", '{"dtype": "bfloat16"}')
-    nights.models = {f"m{count}": {"id": "m", "gpus": count} for count in (2, 3)}
+    nights.models = {f"m{gpus}": {"id": "m", "gpus": gpus} for gpus in (2, 3)}
     nights.models["m"] = {"id": "m"}
     reasons = {failure.model: failure.reason for failure in nights.night().failures}
     assert "needs 3 GPUs, but the Ray cluster has 2." in reasons["m3"]

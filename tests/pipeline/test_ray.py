@@ -58,6 +58,7 @@ def test_on_two_nodes():
             "RAY_USAGE_STATS_ENABLED": "0",
             # Or the workers starve beside other tests.
             "RAY_worker_niceness": "0",
+            "RAY_worker_register_timeout_seconds": "600",
         }
         scenarios = [sys.executable, "-m", "pytest", "-q", "tests/pipeline/ray_scenarios.py"]
         scenarios += ["--durations=0", f"--basetemp={home}/tests"]
