@@ -5,6 +5,7 @@ import json
 import re
 
 import pyarrow as pa
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 
@@ -22,6 +23,8 @@ class Page:
         self.app = AppTest.from_file(str(space.root / "dashboard" / "app.py"), default_timeout=300)
         # AppTest switches only to pages that are files.
         self.app._page_hash = calc_hash(route)
+        # It would search every installed package for components, which takes longer than a page.
+        self.app._bidi_component_manager = BidiComponentManager()
         self.app.query_params.update(query)
         self.run()
 

@@ -15,7 +15,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH"),
 ]
-PATIENCE_MS = 180_000
+PATIENCE_MS = 120_000
 
 
 @pytest.fixture
@@ -43,8 +43,12 @@ def page():
         yield page
 
 
-def settled(page):
+def click_third_row(page):
+    """The list is a canvas, which gives no sign of when it takes clicks."""
     expect(page.locator("[data-test-script-state=notRunning]")).to_be_attached()
+    page.locator(".dvn-scroller").click(position={"x": 400, "y": 115})
+    page.wait_for_timeout(1000)
+    return "item" in query(page)
 
 
 def query(page):
@@ -71,10 +75,7 @@ def test_from_the_overview_to_a_flipped_item_and_back_by_its_link(nights, served
     page.locator('path[aria-roledescription="rect mark"][aria-label*="Name: arc_easy;"]').click()
     page.wait_for_url("**benchmark=arc_easy*")
     expect(page.get_by_role("combobox", name="Slice")).to_be_enabled()
-    settled(page)
-    third_row = {"x": 400, "y": 115}
-    page.locator(".dvn-scroller").click(position=third_row)
-    page.wait_for_url("**item=*")
+    wait_for(lambda: click_third_row(page))
     chosen = query(page)
     number = int(chosen.pop("item").removeprefix("arc_easy/q"))
     assert chosen == {"candidate": f"m@{run.run_id}", "benchmark": "arc_easy"}

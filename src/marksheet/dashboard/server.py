@@ -24,6 +24,7 @@ def streamlit_command(
         "server.headless": "false" if browser and has_screen else "true",
         "server.showEmailPrompt": "false",
         "server.fileWatcherType": "none",
+        "runner.postScriptGC": "false",
         "browser.gatherUsageStats": "false",
     }
     _check_free(host, port or 0)

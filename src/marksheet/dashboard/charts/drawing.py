@@ -69,7 +69,12 @@ def ordered(place: int, label: str) -> str:
     return f"{place:04}{label}"
 
 
-IN_ORDER = {"labelExpr": "slice(datum.label, 4)", "ticks": False, "domain": False, "title": None}
+IN_ORDER = {
+    "labelExpr": "split(slice(datum.label, 4), '\\n')",
+    "ticks": False,
+    "domain": False,
+    "title": None,
+}
 
 
 def series(field: str, names: Sequence[str], columns: int = 4) -> Spec:

@@ -116,7 +116,9 @@ def interval_chart(
             **(CLICKABLE if on_click else {}),
         },
     ]
-    draw({"layer": layers, "height": {"step": _ROW_HEIGHT}}, data, title, on_click)
+    if two_lines := any("\n" in row.label for row in rows):
+        labels["labelOffset"] = -7
+    draw({"layer": layers, "height": {"step": _ROW_HEIGHT + 13 * two_lines}}, data, title, on_click)
 
 
 def _line(label: str, at: float) -> list[Spec]:

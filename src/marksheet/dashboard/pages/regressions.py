@@ -64,7 +64,7 @@ def draw(visit: Visit) -> None:
         visit.link("items", "Read its answers", candidate=candidate.name)
         return
     table = comparison_table(comparison)
-    left, right = st.columns([5, 3], gap="large")
+    left, right = st.columns([4, 3], gap="large")
     with left:
         _forest(visit, comparison.rows)
     with right:
@@ -153,7 +153,7 @@ def _losses(visit: Visit, losses: Sequence[SliceLoss]) -> None:
     chosen = f"{address.get('benchmark')}/{address.get('slice')}"
     rows = [
         Row(
-            f"{loss.benchmark}, {loss.slice}: {loss.name}",
+            f"{loss.benchmark}\n{loss.slice}: {loss.name}",
             *(loss.change.value, loss.change.low, loss.change.high),
             colour=RED,
             tick=loss.expected,
