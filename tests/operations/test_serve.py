@@ -9,9 +9,10 @@ from prefect.server.schemas.schedules import CronSchedule
 
 from marksheet.analysis.timetable import next_due, overdue
 from marksheet.pipeline import lifecycle
+from marksheet.pipeline.process_trees import end_trees, is_alive
 from marksheet.settings import ScheduleSettings
 from marksheet.store.runs import Flags
-from tests.processes import free_port, wait_for
+from tests.processes import answers, free_port, wait_for
 from tests.workspaces import BIN
 
 NOON = datetime(2027, 3, 26, 12, tzinfo=UTC)
@@ -81,6 +82,7 @@ class Serving:
         ports = ("--port", str(self.ports[0]), "--prefect-port", str(self.ports[1]))
         with self.log.open("w") as log:
             self.process = psutil.Popen([BIN / "marksheet", "serve", *ports, *options], stderr=log)
+        self.seen.add(psutil.Process(self.process.pid))
 
     def until(self, find):
         def found():
@@ -95,13 +97,7 @@ class Serving:
         return self.until(lambda: words in self.log.read_text())
 
     def alive(self):
-        def runs(process):
-            try:
-                return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-            except psutil.NoSuchProcess:
-                return False
-
-        return list(filter(runs, self.seen))
+        return list(filter(is_alive, self.seen))
 
     def prefect(self, path):
         return httpx.post(f"http://127.0.0.1:{self.ports[1]}/api/{path}/filter", timeout=60).json()
@@ -111,9 +107,7 @@ class Serving:
 def serving(space, tmp_path):
     served = Serving(space, tmp_path)
     yield served
-    served.seen.add(served.process)
-    for process in served.alive():
-        process.kill()
+    end_trees(served.seen)
 
 
 @pytest.mark.slow
@@ -197,10 +191,3 @@ def test_a_run_fires_on_time_and_publishes_on_the_users_own_server(
     assert flow["auto_scheduled"]
     assert datetime.fromisoformat(flow["expected_start_time"]) <= first.started_at
     assert serving.prefect("deployments")[0]["paused"]
-
-
-def answers(address):
-    try:
-        return httpx.get(address).is_success
-    except httpx.TransportError:
-        return False

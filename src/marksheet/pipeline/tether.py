@@ -11,6 +11,8 @@ from contextlib import suppress
 
 import psutil
 
+from marksheet.pipeline.process_trees import end_trees, with_descendants
+
 _GRACE_SECONDS = 45
 
 
@@ -25,18 +27,15 @@ def main(command: list[str]) -> int:
         released.set()
 
     threading.Thread(target=await_end_of_input, daemon=True).start()
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    family: set[psutil.Process] = set()
+    child, family = subprocess.Popen(command, stdin=subprocess.DEVNULL), [psutil.Process()]
     while child.poll() is None and not released.is_set():
         released.wait(1)
-        # Remembered, since those whose parent has died are no longer found among our children.
-        family = {*filter(psutil.Process.is_running, family), *psutil.Process().children(True)}
+        # Remembered, since an orphan no longer tells whose it was.
+        family = with_descendants(family)
     child.terminate()
     with suppress(subprocess.TimeoutExpired):
         child.wait(_GRACE_SECONDS)
-    for process in {*family, *psutil.Process().children(True)}:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    end_trees(family)
     return abs(child.wait())
 
 

@@ -29,7 +29,7 @@ def is_sound(archive: Archive, name: str) -> bool:
         "results": archive.answers_table,
         "sheets": archive.sheet_table,
         "notifications": archive.notification,
-        "accepts": lambda _: archive.acceptances(),
+        "accepts": archive.acceptance,
     }
     try:
         readers[path.parent.name](path.stem)
