@@ -8,7 +8,7 @@ from moto.server import ThreadedMotoServer
 
 from marksheet.scaffold import create_workspace
 from tests.processes import free_port
-from tests.scripted import verdict
+from tests.scripted import ScriptedScorer, verdict
 from tests.workspaces import Space
 
 
@@ -97,6 +97,21 @@ def test_a_second_machine_gets_all_and_scores_nothing_again(
     assert len(first.sql(query)) == 800
     again = sync(second, monkeypatch).json
     assert (again["files_received"], again["files_sent"]) == (0, 0)
+
+
+def test_two_machines_that_round_differently_keep_their_own_answers(
+    nights, folder_remote, tmp_path, monkeypatch
+):
+    first = nights.space
+    nights.night([])
+    second = second_machine(first, tmp_path / "second")
+    second.configure({"m": "m"}, data={"mirror": first.root / "mirror"})
+    monkeypatch.setattr(ScriptedScorer, "_value", lambda self, _, option: -float(ord(option[-1])))
+    second.run()
+    for space in (first, second, first):
+        sync(space, monkeypatch)
+    means = "SELECT avg(score) FROM answers GROUP BY run_id ORDER BY 1"
+    assert first.sql(means) == second.sql(means) == [(0.25,), (1.0,)]
 
 
 def test_trials_and_starter_scores_stay_here(nights, folder_remote, monkeypatch):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from marksheet.errors import ModelError, UsageError
 from marksheet.pipeline.checkpoints import finished_checkpoints, is_glob
+from marksheet.pipeline.cluster import Cluster
 from marksheet.pipeline.handoffs import OpenRun
 from marksheet.pipeline.pins import pin_model
 from marksheet.pipeline.request import Request
@@ -21,6 +22,7 @@ def backfill_flags(workspace: Workspace, run: OpenRun) -> Iterator[Flags]:
         raise UsageError(
             '--backfill needs a model whose id is a glob, such as "ckpt/checkpoint-*".'
         )
+    cluster = Cluster.of(request.params)
     for key, model in globs.items():
         try:
             earlier = finished_checkpoints(workspace, model.id, _ignore)[:-1]
@@ -29,7 +31,8 @@ def backfill_flags(workspace: Workspace, run: OpenRun) -> Iterator[Flags]:
         for checkpoint in earlier:
             try:
                 alone = model.model_copy(update={"id": checkpoint.id})
-                subject = pin_model(workspace, key, alone, _ignore, nonce=run.nonce).subject
+                pin = pin_model(workspace, key, alone, _ignore, nonce=run.nonce, cluster=cluster)
+                subject: Subject | None = pin.subject
             except (ModelError, OSError):
                 subject = None  # its own run reports it
             series = [e for e in Store(workspace.store).series(key) if e.step == checkpoint.step]

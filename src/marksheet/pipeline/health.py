@@ -15,6 +15,7 @@ from marksheet.pipeline.cluster import Cluster, seats
 from marksheet.pipeline.cluster_health import check_cluster
 from marksheet.pipeline.dvc_project import DvcProject
 from marksheet.pipeline.events import quiet_libraries
+from marksheet.pipeline.notifying import check_addresses
 from marksheet.pipeline.pins import SERVED, pin_model
 from marksheet.pipeline.request import Request, mirror_folder
 from marksheet.records import Record
@@ -59,13 +60,13 @@ def check_health(workspace: Workspace) -> list[Check]:
             for name in request.datasets:
                 check(f"data {name}", partial(_dataset, workspace, name))
         check("store", partial(_store, workspace))
+        check("notifications", lambda: ", ".join(check_addresses()) or "none is set up")
         check("disk", partial(_disk, workspace))
     return checks
 
 
 def _request(workspace: Workspace) -> Request:
-    read_params(workspace.params)
-    return Request.of(workspace.params.read_text(encoding="utf-8-sig"), Flags())
+    return Request.of(read_params(workspace.params).text, Flags())
 
 
 def _versions() -> str:

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from datetime import UTC, datetime
 
 from marksheet.errors import ModelError
+from marksheet.hashing import digest
 from marksheet.pipeline.answering import Sitting
 from marksheet.pipeline.examinee import Examinee
 from marksheet.pipeline.handoffs import Handoffs, Job
@@ -27,8 +29,8 @@ def score_result(
     on_progress: Callable[[float], None],
 ) -> str:
     started = time.monotonic()
-    result_id = fingerprint(job.family, job.questions, model.environment, nonce)
-    saved = SavedAnswers(Handoffs(model.workspace).partial_answers(result_id))
+    asked = fingerprint(job.family, job.questions, model.environment, nonce)
+    saved = SavedAnswers(Handoffs(model.workspace).partial_answers(asked))
     sitting = Sitting(model, saved, on_progress)
     try:
         if paper.foreign:
@@ -43,6 +45,9 @@ def score_result(
         if str(error) == ALL_TIE:
             saved.discard()
         raise
+    # Two machines may round differently, and a sync takes files of one name for the same.
+    given = digest([nonce, [astuple(answer.reply) for answer in answers]])
+    result_id = fingerprint(job.family, job.questions, model.environment, given)
     info = ResultInfo(
         result_id=result_id,
         origin=result_id,
