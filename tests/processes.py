@@ -3,8 +3,8 @@
 import socket
 import subprocess
 import time
+from urllib.request import urlopen
 
-import httpx
 import psutil
 import pytest
 
@@ -29,6 +29,14 @@ def free_port():
         return free.getsockname()[1]
 
 
+def answers(url):
+    try:
+        urlopen(url, timeout=60).close()
+    except OSError:
+        return False
+    return True
+
+
 @pytest.fixture
 def prefect_server(space, tmp_path):
     """The address of a server that runs no schedule."""
@@ -39,14 +47,8 @@ def prefect_server(space, tmp_path):
     )
     address = f"http://127.0.0.1:{port}/api"
 
-    def healthy():
-        try:
-            return httpx.get(f"{address}/health").is_success
-        except httpx.TransportError:
-            return False
-
     try:
-        wait_for(healthy)
+        wait_for(lambda: answers(f"{address}/health"))
         yield address
     finally:
         for process in (*psutil.Process(server.pid).children(recursive=True), server):

@@ -25,11 +25,15 @@ def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = F
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:
             signal.signal(stop, signal.default_int_handler)
-    with lifecycle.exclusive(workspace), quiet_libraries(workspace.log) as terminal:
+    with (
+        lifecycle.exclusive(workspace),
+        lifecycle.reserved(workspace, opened),
+        quiet_libraries(workspace.log) as terminal,
+    ):
         terminal.say(f"Starting the flow. Its log is {os.path.relpath(workspace.log)}.")
         if opened.replays:
             terminal.warn(f"{lifecycle.REPLAY_VARIABLE} is set: replaying run {opened.replays}.")
-        with lifecycle.reserved(workspace, opened), _prefect_server(workspace, opened, terminal):
+        with _prefect_server(workspace, opened, terminal):
             from marksheet.pipeline.flow import READER, RunEndedError, nightly
 
             READER.set(terminal)

@@ -112,10 +112,12 @@ def _run(workspace: Workspace, name: str) -> ExitCode:
         return ExitCode.DONE
     with quiet_libraries(workspace.log) as progress:
         if stage == "fetch":
+            # Opened first, so that a run that gets no further is listed.
+            opened = lifecycle.current_run(workspace) if under_flow() else None
+            opened = opened or lifecycle.open_bare_run(workspace, progress)
             from marksheet.pipeline.fetch import fetch
 
-            opened = lifecycle.current_run(workspace) if under_flow() else None
-            fetch(workspace, opened or lifecycle.open_bare_run(workspace, progress), progress)
+            fetch(workspace, opened, progress)
         elif stage == "validate":
             from marksheet.pipeline.validate import validate
 

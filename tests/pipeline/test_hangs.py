@@ -1,0 +1,137 @@
+"""Stages and models that really hang, each with a child that has left its process group."""
+
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from marksheet.pipeline import lifecycle
+from marksheet.pipeline.process_trees import end_trees, is_alive
+from marksheet.pipeline.stalling import StallWatch
+from tests.inbox import inbox as inbox
+from tests.processes import prefect_server as prefect_server
+from tests.processes import wait_for
+
+# Python runs this as it starts. Importing the named module starts a daemon, and then spins in C
+# code that holds the interpreter's lock and heeds no signal but a kill.
+TRAP = """
+import os, signal, subprocess, sys
+
+class Trap:
+    def find_spec(self, name, *_):
+        if name == os.environ["HANG_IN"]:
+            daemon = "sleep 3000 >/dev/null 2>&1 & echo $! $PPID >> hung"
+            subprocess.run(["sh", "-c", daemon], start_new_session=True)
+            for stop in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(stop, signal.SIG_IGN)
+            sum(range(10**15))
+
+sys.meta_path.insert(0, Trap())
+"""
+
+
+@pytest.fixture
+def hang_in(space, tmp_path):
+    """Gives the variables that make a command hang when it imports a module."""
+    (tmp_path / "trap").mkdir()
+    (tmp_path / "trap" / "sitecustomize.py").write_text(TRAP)
+    path = os.pathsep.join(filter(None, [str(tmp_path / "trap"), os.environ.get("PYTHONPATH")]))
+    yield lambda module: {"PYTHONPATH": path, "HANG_IN": module}
+    end_trees(still_hung(space))
+
+
+def hung_ids(space):
+    noted = space.root / "hung"
+    return list(map(int, noted.read_text().split())) if noted.exists() else []
+
+
+def still_hung(space):
+    found = [psutil.Process(pid) for pid in hung_ids(space) if psutil.pid_exists(pid)]
+    return list(filter(is_alive, found))
+
+
+def listed(space):
+    return space.sql("SELECT status, stage, reason FROM runs JOIN failures USING (run_id)")
+
+
+def test_a_hung_stage_is_stopped_with_its_children_under_dvc(space, hang_in):
+    space.configure({"m": "./absent"}, timeouts={"stage": "8s"})
+    ended = space.shell("dvc", "repro", **hang_in("marksheet.pipeline.fetch"))
+    assert "exited with 3" in ended.err
+    assert len(hung_ids(space)) == 2
+    wait_for(lambda: not still_hung(space), 60)
+    [(status, stage, reason)] = listed(space)
+    assert (status, stage) == ("failed", "fetch")
+    assert "stopped after 8 s" in reason
+    assert "`timeouts.stage`" in ended.err
+
+
+@pytest.mark.slow
+def test_a_hung_stage_fails_the_flow_and_people_are_told(space, hang_in, prefect_server, inbox):
+    space.configure({"m": "./absent"}, timeouts={"stage": "8s"})
+    trap = hang_in("marksheet.pipeline.fetch")
+    ended = space.shell("marksheet", "run", PREFECT_API_URL=prefect_server, **trap)
+    assert ended.code == 3
+    assert len(hung_ids(space)) == 2
+    wait_for(lambda: not still_hung(space), 60)
+    assert [row[:2] for row in listed(space)] == [("failed", "fetch")]
+    [message] = inbox.messages
+    assert "`fetch` was stopped after 8 s" in message["message"]
+
+
+@pytest.mark.slow
+def test_a_model_that_shows_no_progress_is_stopped(space, hang_in, tiny_models):
+    space.configure({"m": {"id": tiny_models[0], "device": "cpu"}}, timeouts={"stall": "8s"})
+    ended = space.shell("dvc", "repro", **hang_in("marksheet.pipeline.examinee"))
+    assert "exited with 3" in ended.err
+    assert len(hung_ids(space)) == 2
+    wait_for(lambda: not still_hung(space), 60)
+    [(status, stage, reason)] = listed(space)
+    assert (status, stage) == ("failed", "evaluate")
+    assert "no progress for 8 s" in reason
+
+
+@pytest.mark.parametrize("victim", ["dvc", "supervisor"])
+def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
+    space.configure({"m": "./absent"})
+    lifecycle.open_bare_run(space.workspace, space.told)
+    space.write(".marksheet/stages/validate.json", "")
+    with space.start("dvc", "repro", "-s", "plan", **hang_in("marksheet.pipeline.plan")) as dvc:
+        stage = psutil.Process(wait_for(lambda: hung_ids(space))[1])
+        if victim == "supervisor":
+            # Its guard sees a new process within a moment, and must have seen the daemon.
+            [guard] = [p for p in stage.parent().children() if "process_trees" in str(p.cmdline())]
+            waits = guard.num_ctx_switches().voluntary
+            wait_for(lambda: guard.num_ctx_switches().voluntary > waits + 20)
+        (dvc if victim == "dvc" else stage.parent()).kill()
+        wait_for(lambda: not still_hung(space), 60)
+    wait_for(lambda: lifecycle.settle_dead_run(space.workspace) or listed(space))
+    assert [row[:2] for row in listed(space)] == [("interrupted", "plan")]
+
+
+@pytest.mark.parametrize(
+    ("action", "advances"),
+    [
+        ("open('progress/a.jsonl', 'a').write('x')", True),
+        ("open('download', 'wb').write(bytes(4_000_000))", True),
+        ("weights = b'x' * 40_000_000", True),
+        ("open('log', 'a').write('Retrying.')", False),
+        ("sum(range(10**6))", False),
+    ],
+)
+def test_saving_downloading_and_loading_are_progress(tmp_path, action, advances):
+    (tmp_path / "progress").mkdir()
+    script = f"print(flush=True); input(); {action}; print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as worker:
+        worker.stdout.readline()
+        watch = StallWatch(worker, tmp_path / "progress")
+        worker.stdin.write(b"\n")
+        worker.stdout.readline()
+        asked = time.monotonic()
+        idle = watch.idle_seconds()
+        assert (idle <= time.monotonic() - asked) == advances
+        worker.stdin.write(b"\n")

@@ -1,0 +1,139 @@
+"""What a kill or a full disk leaves behind never stops the next run."""
+
+import errno
+import json
+import os
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import duckdb
+import psutil
+import pytest
+
+from marksheet.errors import DISK_FULL, MarksheetError, UsageError, explain_crash
+from marksheet.pipeline import lifecycle
+from marksheet.pipeline.data_versions import locked_hash
+from marksheet.pipeline.dvc_state import keep_lock_file, mend_dvc_state, path_holders
+from marksheet.pipeline.embedded_server import sound_database
+from marksheet.pipeline.handoffs import Driver, Handoffs, ProcessId
+from marksheet.store.runs import Flags
+
+LOCK = """schema: '2.0'
+stages:
+  fetch:
+    cmd: sh flows/stage.sh
+    outs:
+    - {path: data, hash: md5, md5: 0123.dir, size: 9, nfiles: 2}
+"""
+
+
+@pytest.fixture
+def bystander():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        yield psutil.Process(process.pid)
+
+
+def claim(space, pid):
+    space.write(".dvc/tmp/rwlock", json.dumps({"write": {"data": {"pid": pid, "cmd": "dvc"}}}))
+
+
+@pytest.mark.parametrize("length", [0, 5, 30, len(LOCK) - 9])
+def test_a_torn_lock_file_gets_its_data_version_back(space, length):
+    space.write("dvc.lock", LOCK)
+    keep_lock_file(space.workspace)
+    space.write("dvc.lock", LOCK[:length])
+    space.write(".dvc/tmp/rwlock", "")
+    mend_dvc_state(space.workspace)
+    assert locked_hash(space.workspace) == "0123.dir"
+    assert not (space.root / ".dvc/tmp/rwlock").exists()
+
+
+@pytest.mark.parametrize("text", [LOCK.replace("0123", "4567"), f"<<<<<<< ours\n{LOCK}"])
+def test_a_lock_file_that_git_changed_is_left_alone(space, text):
+    space.write("dvc.lock", LOCK)
+    keep_lock_file(space.workspace)
+    space.write("dvc.lock", text)
+    space.write(".dvc/tmp/rwlock", "{}")
+    mend_dvc_state(space.workspace)
+    assert (space.root / "dvc.lock").read_text() == text
+
+
+def test_a_claim_holds_only_while_the_process_that_made_it_lives(space, bystander):
+    claim(space, bystander.pid)
+    mend_dvc_state(space.workspace)
+    assert path_holders(space.workspace) == {bystander.pid}
+    # As after a restart: the id now belongs to a process that began after the claim.
+    os.utime(space.root / ".dvc/tmp/rwlock", (0, 0))
+    mend_dvc_state(space.workspace)
+    assert path_holders(space.workspace) == set()
+
+
+def test_a_bare_dvc_repro_keeps_the_workspace_between_its_stages(space, bystander):
+    space.configure({"m": "./absent"})
+    lifecycle.open_run(space.workspace, run := lifecycle.prepare_run(space.workspace, Flags()))
+    Driver(dvc=ProcessId.of(bystander), stage=None).save(Handoffs(space.workspace).driver)
+    busy = pytest.raises(lifecycle.BusyError, match=f"process {bystander.pid}")
+    with busy, lifecycle.exclusive(space.workspace):
+        pass
+    assert lifecycle.settle_dead_run(space.workspace) is None
+    bystander.kill()
+    bystander.wait()
+    assert lifecycle.settle_dead_run(space.workspace) == run
+    assert space.sql("SELECT status FROM runs") == [("interrupted",)]
+
+
+@pytest.mark.parametrize(
+    ("cause", "statuses"),
+    [
+        (KeyboardInterrupt(), [("interrupted",)]),
+        (MarksheetError("No server."), [("failed",)]),
+        (UsageError("A typing error."), []),
+    ],
+)
+def test_a_run_that_ends_while_prefect_starts_is_listed(space, cause, statuses):
+    space.configure({"m": "./absent"})
+    run = lifecycle.prepare_run(space.workspace, Flags())
+    with pytest.raises(type(cause)), lifecycle.reserved(space.workspace, run):
+        raise cause
+    assert space.sql("SELECT status FROM runs") == statuses
+    assert lifecycle.current_run(space.workspace) is None
+
+
+def test_scratch_files_of_a_killed_writer_are_neither_versioned_nor_kept(nights, space):
+    old, fresh = (f"store/archive/runs/.{name}.json.0a1b2c3d.partial" for name in "ab")
+    names = ["data/arc/.items.jsonl.0a1b2c3d.partial", old, fresh, "data/mine/.notes.partial"]
+    for name in names:
+        space.write(name, "half")
+    os.utime(space.root / old, (0, 0))
+    nights.night([])
+    assert [name for name in names if (space.root / name).exists()] == names[2:]
+
+
+def test_the_embedded_server_keeps_only_a_sound_and_finished_database(tmp_path):
+    def start():
+        with closing(sqlite3.connect(tmp_path / "prefect.db")) as database:
+            [(tables,)] = database.execute("SELECT count(*) FROM sqlite_master")
+            database.execute(f"CREATE TABLE t{tables} (x)")
+        return tables
+
+    with pytest.raises(KeyboardInterrupt), sound_database(tmp_path):
+        raise KeyboardInterrupt(start())
+    for tables_found in (0, 1):
+        with sound_database(tmp_path):
+            assert start() == tables_found
+    (tmp_path / "prefect.db").write_bytes(b"noise" * 1000)
+    with sound_database(tmp_path):
+        assert start() == 0
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.ENOSPC, "failed"),
+        duckdb.IOException('Could not write file "x": No space left on device'),
+        sqlite3.OperationalError("database or disk is full"),
+    ],
+)
+def test_a_full_disk_is_named_whichever_library_meets_it(error):
+    assert str(explain_crash(error, None)) == DISK_FULL
