@@ -95,6 +95,11 @@ def test_from_the_overview_to_a_flipped_item_and_back_by_its_link(nights, served
         page.get_by_role("link", name=title, exact=True).click()
         expect(page).to_have_title(f"{title} · Marksheet")
         expect(page.locator("svg.marks")).to_have_count(charts)
+        if title == "Trends":
+            points = page.locator("svg.marks").first.locator('path[aria-roledescription="point"]')
+            expect(points).to_have_count(3)
+            across = [point.bounding_box()["x"] for point in points.all()]
+            assert across[0] + 10 < across[2]
 
     assert [url for url in requests if not url.startswith((served, "data:", "blob:"))] == []
     assert [url for url in requests if "hostile" in url] == []

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 from marksheet.analysis.trends import Point, Trend
 from marksheet.dashboard.charts.drawing import (
@@ -39,12 +40,13 @@ def trend_chart(
     start, end = span
     if by_step:
         margin = max((end - start) / 30, 1)
-        x |= {"type": "quantitative", "title": "Training step", "scale": {"nice": False}}
+        x |= {"type": "quantitative", "title": "Training step"}
+        x["scale"] = {"nice": False, "domain": [start - margin, end + margin]}
     else:
         margin = max((end - start) / 30, 60_000)
-        x |= {"type": "temporal", "title": None, "scale": {"type": "utc"}}
+        x |= {"type": "temporal", "title": None}
+        x["scale"] = {"type": "utc", "domain": [_moment(start - margin), _moment(end + margin)]}
         x["axis"] |= {"format": "%b %d" if end - start > 4 * 86_400_000 else "%b %d %H:%M"}
-    x["scale"] |= {"domain": [start - margin, end + margin]}
 
     def y(field: str) -> Spec:
         return number(field, title=None, scale={"zero": False}, axis={"tickCount": 4})
@@ -96,6 +98,13 @@ def trend_chart(
     ]
     spec = {"layer": layers, "encoding": {"x": x}, "height": height}
     draw(spec, rows, f"The trend of the {trend.level} {trend.name}", on_click)
+
+
+def _moment(milliseconds: float) -> Spec:
+    """Streamlit's Vega misreads a domain of plain timestamps."""
+    parts = datetime.fromtimestamp(milliseconds / 1000, UTC).timetuple()[:6]
+    names = ("year", "month", "date", "hours", "minutes", "seconds")
+    return dict(zip(names, parts, strict=True)) | {"utc": True}
 
 
 def _row(trend: Trend, point: Point, by_step: bool, alone: bool) -> dict[str, object]:

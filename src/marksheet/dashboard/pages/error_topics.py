@@ -12,7 +12,7 @@ from marksheet.analysis.diagnosis.result import diagnose_entry, with_label_error
 from marksheet.analysis.diagnosis.slice_scores import SliceFigure
 from marksheet.analysis.sentences import points
 from marksheet.dashboard import elements
-from marksheet.dashboard.charts.drawing import with_interval
+from marksheet.dashboard.charts.drawing import item_count, with_interval
 from marksheet.dashboard.charts.grids import confusion_chart
 from marksheet.dashboard.charts.intervals import Row, interval_chart
 from marksheet.dashboard.pickers import Side
@@ -81,6 +81,7 @@ def _slice_rows(figures: Sequence[SliceFigure]) -> list[Row]:
         gap = each.against_rest
         row = replace(
             _row(each.name, each.score),
+            note=f"({item_count(each.n)})",
             tick=each.chance,
             detail=f"{with_interval(gap.value, gap.low, gap.high, signed=True)} against the rest",
             id=f"{each.slice}:{each.name}",
@@ -88,7 +89,7 @@ def _slice_rows(figures: Sequence[SliceFigure]) -> list[Row]:
         if each.stands_out:
             sign = SIGNS["regressed" if gap.value < 0 else "improved"]
             row = replace(row, colour=sign.colour, shape=sign.shape)
-        rows.append(replace(row, note=f"({each.n:,} item{'s' * (each.n != 1)})"))
+        rows.append(row)
     return rows
 
 

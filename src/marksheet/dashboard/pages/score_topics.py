@@ -7,7 +7,7 @@ import streamlit as st
 from marksheet.analysis.sentences import points
 from marksheet.dashboard import elements
 from marksheet.dashboard.charts.curves import coverage_chart, reliability_chart
-from marksheet.dashboard.charts.drawing import with_interval
+from marksheet.dashboard.charts.drawing import item_count, with_interval
 from marksheet.dashboard.charts.intervals import Row, interval_chart
 from marksheet.dashboard.pages.error_topics import SCORE, WHOLE_SCALE
 from marksheet.dashboard.pickers import Side
@@ -27,7 +27,7 @@ _BIASES = {
 
 
 def _row(label: str, score: Score) -> Row:
-    return Row(label, score.value, score.low, score.high, note=f"({score.n:,} items)")
+    return Row(label, score.value, score.low, score.high, note=f"({item_count(score.n)})")
 
 
 def calibration(visit: Visit, side: Side, entry: ScoredEntry) -> None:
