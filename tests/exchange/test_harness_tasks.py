@@ -183,7 +183,11 @@ def test_totals_without_samples_get_no_paired_verdict(space, logs):
     assert space.sql("SELECT DISTINCT model FROM answers") == [("a",)]
     for sides in (("a", "b"), ("b", "a"), ("b", "b")):
         assert compared(space, *sides)["quiz"]["verdict"] == "not_comparable"
-    assert "50.0" in space.cli("show", run.run_id, "--details").out
+    [shown] = space.cli("show", run.run_id, "--json").json["scorecards"][0]["details"]
+    assert (shown["scores"][0]["value"], shown["unpaired"]) == (
+        0.5,
+        "it is a total without samples",
+    )
     assert space.cli("gate", run.run_id, "--strict").code == 4
 
 
