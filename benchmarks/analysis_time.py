@@ -8,6 +8,7 @@ It is built once, and used again if it is there.
 
 import argparse
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -86,8 +87,13 @@ def main():
     if not folder.exists():
         build(arguments.mirror.resolve(), folder)
     for command in (["diagnose", MODELS[0]], ["compare", *MODELS]):
-        median = sorted(command_seconds(folder, *command) for _ in range(3))[1]
-        print(f"{command[0]}: {median:.2f} s, the median of 3")
+        first = []
+        for _ in range(3):
+            shutil.rmtree(Store(Workspace(folder).store).archive.cache, ignore_errors=True)
+            first.append(command_seconds(folder, *command))
+        again = command_seconds(folder, *command)
+        print(f"{command[0]}: {sorted(first)[1]:.2f} s with an empty cache, the median of 3")
+        print(f"{command[0]}: {again:.2f} s the next time")
     print("locate_losses on {:,} items: {:.2f} s".format(*locating_seconds(folder)))
 
 

@@ -9,6 +9,7 @@ sketched_nights.py; reading such a run computes the real ones, as reading a sync
 """
 
 import argparse
+import json
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ from marksheet.store.runs import Acceptance
 from marksheet.store.store import PastVerdict, Store
 from marksheet.workspace import Workspace
 
+_RECIPE = "made_from.json"
 SILENT = SimpleNamespace(say=lambda message: None)
 
 
@@ -65,12 +67,26 @@ class Unindexed(Store):
         return digest(self._runs)
 
 
+def year_of(folder):
+    """The year that the workspace was made from, to go on with."""
+    recipe = json.loads((folder / _RECIPE).read_text())
+    start = datetime.fromisoformat(f"{recipe.pop('start')}T02:00Z")
+    return Year(Workspace(folder), start, **recipe)
+
+
 def build(folder, nights=365, items=1.0, seed=0, end=None, judge_all=False):
     """`items` is the share of the real benchmarks' sizes, and `end` the last night's date."""
     workspace = Workspace(folder)
     create_workspace(folder)
-    last = datetime.combine(end or datetime.now(UTC), datetime.min.time(), UTC)
-    year = Year(workspace, last - timedelta(days=nights - 1, hours=-2), nights, items, seed)
+    end = end or datetime.now(UTC).date()
+    recipe = {
+        "start": str(end - timedelta(nights - 1)),
+        "nights": nights,
+        "share": items,
+        "seed": seed,
+    }
+    (folder / _RECIPE).write_text(json.dumps(recipe))
+    year = year_of(folder)
     workspace.params.write_text(year.params(nights - 1))
     store = Unindexed(workspace.store)
     sketcher = Sketcher(store.archive, follow_previous=["instruct"])
@@ -93,7 +109,6 @@ def build(folder, nights=365, items=1.0, seed=0, end=None, judge_all=False):
     # As somebody's first look would: the accept came after some of these were published.
     for night in year.eventful:
         Reading.of(workspace).review(year.open_run(night).run_id)
-    return year
 
 
 def _accept(store, run, model):

@@ -1,6 +1,7 @@
 """How one file of the archive is written and read: whole, with its format and checksums."""
 
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from marksheet.records import Record
 
 FORMAT = 1
 _HEADER = b"marksheet"
+_CRC_KEY, _CRC_MARK, _CRC_DIGITS = b"marksheet_checksum", b"crc32 of the file: ", 8
 # A dictionary of values that never repeat, as log-likelihoods, only costs time and space.
 _REPEATING = [
     *("score", "choice", "scores.key_value.key", "scores.key_value.value", "truncated_tokens"),
@@ -51,10 +53,26 @@ def write_record(path: Path, record: Record) -> None:
 
 def write_table(path: Path, table: pa.Table, header: dict[str, Any]) -> None:
     table = table.replace_schema_metadata({_HEADER: json.dumps(_stamped(header))})
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        pq.write_table(
-            table, file, compression="zstd", write_page_checksum=True, use_dictionary=_REPEATING
-        )
+    sink = pa.BufferOutputStream()
+    options = {"compression": "zstd", "write_page_checksum": True, "use_dictionary": _REPEATING}
+    with pq.ParquetWriter(sink, table.schema, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({_CRC_KEY: _CRC_MARK + b"0" * _CRC_DIGITS})
+    content = bytearray(sink.getvalue())
+    place, checksum = _crc_of(content)
+    content[place] = checksum
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def _crc_of(content: bytes | bytearray) -> tuple[slice, bytes]:
+    """Where a Parquet file's checksum stands, and that of all its other bytes.
+
+    Parquet's own checksums leave out the footer, which names the columns and counts the rows.
+    """
+    start, view = content.rindex(_CRC_MARK) + len(_CRC_MARK), memoryview(content)
+    place = slice(start, start + _CRC_DIGITS)
+    return place, b"%08x" % zlib.crc32(view[place.stop :], zlib.crc32(view[:start]))
 
 
 def read_record(path: Path, kind: type[Stored]) -> Stored:
@@ -64,8 +82,15 @@ def read_record(path: Path, kind: type[Stored]) -> Stored:
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[tuple[pq.ParquetFile, dict[str, Any]]]:
-    with _reading(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        yield file, _checked(file.metadata.metadata[_HEADER], path)
+    with _reading(path):
+        content = path.read_bytes()
+        with pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True) as file:
+            header = _checked(file.metadata.metadata[_HEADER], path)
+            if _CRC_KEY in file.metadata.metadata:
+                place, checksum = _crc_of(content)
+                if content[place] != checksum:
+                    raise ValueError("the checksum differs")
+            yield file, header
 
 
 def _stamped(fields: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from marksheet.store.database import Database
 from marksheet.store.indexing import naive
 from marksheet.store.runs import Entry, Manifest
 from marksheet.store.salvage import set_aside_damaged
-from marksheet.store.survey import refuse_newer_files
+from marksheet.store.survey import surveyed
 
 
 @dataclass(frozen=True)
@@ -144,13 +144,15 @@ class Store:
         return self._fetch(sql, values).values
 
     def _refuse_newer(self) -> None:
-        refuse_newer_files(self.archive)
-        self._file.seal()
+        with surveyed(self.archive):
+            self._file.seal()
 
     def _fetch(self, sql: str, values: Sequence[object]) -> Rows:
         try:
             return self._execute(sql, values)
-        except (duckdb.OperationalError, duckdb.InternalError, duckdb.FatalException):
+        except (duckdb.ProgrammingError, duckdb.DataError):
+            raise
+        except duckdb.Error:
             # A block fails its checksum, or a client that writes has the file to itself.
             if not self._file.is_at_fault():
                 raise

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from marksheet.atomic import write_text
@@ -13,8 +13,12 @@ from marksheet.store.formats import FORMAT, format_of, refuse_newer
 _WORTH_NOTING = 10
 
 
-def refuse_newer_files(archive: Archive) -> None:
-    """Each file is opened once. From then on its size and time stand for it."""
+@contextmanager
+def surveyed(archive: Archive) -> Iterator[None]:
+    """Each file is opened once. From then on its size and time stand for it.
+
+    That is noted only after the block, which may find another reason to leave the store untouched.
+    """
     notes, known = archive.root.with_name(".surveyed.json"), set[str]()
     with suppress(OSError, ValueError, KeyError, TypeError):
         known = set(json.loads(notes.read_bytes())[str(FORMAT)])
@@ -26,6 +30,7 @@ def refuse_newer_files(archive: Archive) -> None:
                 continue
             refuse_newer(found, Path(path))
         sound.append(stamp)
+    yield
     # A few files are opened faster than the list of all is written.
     if len(set(sound) - known) > _WORTH_NOTING:
         with suppress(OSError):

@@ -1,0 +1,58 @@
+"""The stores in fixtures/, and what a test asks of a store."""
+
+import json
+import os
+import shutil
+import tarfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import duckdb
+
+from marksheet.hashing import file_digest
+from marksheet.store.runs import Flags, Manifest, timed_id
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def unpack(space, name="format_1.tar.xz"):
+    """Gives the workspace that store and its params.yaml, and returns what was recorded of it."""
+    with tarfile.open(FIXTURES / name) as packed:
+        for member in packed:
+            (space.root / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (space.root / member.name).write_bytes(packed.extractfile(member).read())
+    return json.loads((space.root / "expected.json").read_text())
+
+
+def views_of(store, columns=None):
+    """Each view's rows as JSON has them; by default of all views, and all their columns."""
+    columns = columns or {name: ["COLUMNS(*)"] for (name,) in store.query("SHOW TABLES").values}
+    found = {
+        view: store.query(f"SELECT {', '.join(names)} FROM {view} ORDER BY ALL")
+        for view, names in columns.items()
+    }
+    return json.loads(json.dumps({view: vars(rows) for view, rows in found.items()}, default=str))
+
+
+def failed_run():
+    now, params = datetime.now(UTC), "models: {m: {id: m}}"
+    facts = {"status": "failed", "trial": False, "params": params, "flags": Flags()}
+    return Manifest(run_id=timed_id(now), started_at=now, finished_at=now, **facts)
+
+
+def read_directly(path, sql):
+    """As any DuckDB client would, with none of Marksheet's mending."""
+    with duckdb.connect(shutil.copy(path, path.parent.parent / "copy.db"), read_only=True) as own:
+        return own.execute(sql).fetchall()
+
+
+def rot(path, place):
+    """Flip a bit as a failing disk does: the file's time stays."""
+    stat, content = path.stat(), bytearray(path.read_bytes())
+    content[place] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+
+
+def hashes_of(folder):
+    return {path: path.is_file() and file_digest(path) for path in folder.rglob("*")}

@@ -1,0 +1,88 @@
+"""How a run gets into the database: by a copy, or by the spare that a large store keeps."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from marksheet.store import database
+from marksheet.store.store import Store
+from tests.store.kept_stores import failed_run, hashes_of, read_directly, rot
+
+RUNS = "SELECT run_id FROM runs ORDER BY 1"
+
+
+@pytest.fixture
+def spare(space, kept, monkeypatch):
+    monkeypatch.setattr(database, "SPARE_FROM_BYTES", 0)
+    space.store.refresh(anew=True)
+    return space.workspace.store / ".marksheet.duckdb.spare"
+
+
+def publish_and_check(store):
+    store.publish(failed_run())
+    assert [row[0] for row in read_directly(store.database, RUNS)] == store.archive.run_ids()
+
+
+def test_the_two_files_take_turns_and_hold_every_run(space, spare):
+    answers = space.sql("FROM answers ORDER BY ALL")
+    for _ in range(3):
+        files = [path.stat().st_ino for path in (space.store.database, spare)]
+        publish_and_check(space.store)
+        assert [path.stat().st_ino for path in (spare, space.store.database)] == files
+    assert space.sql("FROM answers ORDER BY ALL") == answers
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_client_keeps_the_file_that_it_opened(space, spare, read_only):
+    script = f"""import duckdb, sys
+c = duckdb.connect(sys.argv[1], {read_only}); input(chr(10)); print(len(c.sql('FROM runs')))"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, space.store.database], **pipes) as client:
+        client.stdout.readline()
+        count = len(space.store.archive.run_ids())
+        for _ in range(3):
+            publish_and_check(space.store)
+        assert int(client.communicate(b"\n")[0]) == count
+
+
+def test_a_spare_that_is_damaged_or_linked_to_is_not_used(space, spare, tmp_path):
+    rot(spare, spare.stat().st_size // 2)
+    with spare.open("rb") as damaged:
+        publish_and_check(space.store)
+        assert os.fstat(damaged.fileno()).st_nlink == 0
+    (tmp_path / "backup").mkdir()
+    os.link(spare, tmp_path / "backup" / "linked")
+    before = hashes_of(tmp_path / "backup")
+    publish_and_check(space.store)
+    assert hashes_of(tmp_path / "backup") == before
+
+
+def test_a_reader_does_not_wait_while_a_run_is_added(space, kept, monkeypatch):
+    before, seen, add_runs = space.sql(RUNS), [], database.add_runs
+
+    def read_meanwhile(*arguments):
+        reader = threading.Thread(
+            target=lambda: seen.append(Store(space.workspace.store).select(RUNS))
+        )
+        reader.start()
+        reader.join(120)
+        assert seen == [before]
+        add_runs(*arguments)
+
+    monkeypatch.setattr(database, "add_runs", read_meanwhile)
+    publish_and_check(space.store)
+    assert len(seen) == 1
+
+
+def test_a_copy_of_the_store_is_used_as_it_is(space, kept, tmp_path):
+    space.store.refresh()
+    copy = Store(
+        shutil.copytree(space.workspace.store, tmp_path / "copy", copy_function=shutil.copy)
+    )
+    before = copy.database.stat().st_ino
+    assert copy.select(RUNS) == space.sql(RUNS)
+    assert copy.database.stat().st_ino == before
