@@ -20,13 +20,15 @@ from playwright.sync_api import sync_playwright
 
 from marksheet.dashboard.server import streamlit_command
 from marksheet.scaffold import create_workspace
+from marksheet.settings import read_params
 from marksheet.workspace import Workspace
 from tests.dashboard.pages import CHROMIUM_FLAGS
 from tests.processes import answers, free_port, wait_for
 
 VIEWS = (
     *("/", "/regressions", "/trends", "/analysis", "/items", "/published", "/runs"),
-    *("/?weights=knowledge:3", "/trends?level=benchmark", "/items?search=the"),
+    *("/?weights=knowledge:2", "/regressions?base=MODEL", "/analysis?topic=labels"),
+    "/items?search=the",
 )
 DRAWN = """() => {
     const all = (query) => [...document.querySelectorAll(query)];
@@ -56,6 +58,16 @@ def served(source: Path):
             server.wait()
 
 
+def lend_store(store: Path, workspace: Workspace) -> None:
+    """With a copy of its cache, so that no view is quicker for having been timed before."""
+    workspace.store.mkdir()
+    for path in store.iterdir():
+        if path.name == "cache":
+            shutil.copytree(path, workspace.store / path.name)
+        else:
+            (workspace.store / path.name).symlink_to(path)
+
+
 def draw(page, url: str, server: psutil.Process) -> tuple[float, float]:
     """Seconds on the clock, and on the server's processor."""
     start, used = time.perf_counter(), sum(server.cpu_times()[:2])
@@ -78,24 +90,26 @@ def main() -> None:
     parser.add_argument("views", nargs="*", default=VIEWS)
     options = parser.parse_args()
     source = options.workspace.resolve()
+    model = next(iter(read_params(source / "params.yaml").settings.models))
+    views = [view.replace("MODEL", model) for view in options.views]
     print("| view | no store, new server | first | of that, server | again | memory, MB |")
     print("| --- | --- | --- | --- | --- | --- |")
     with sync_playwright() as playwright:
         chromium = shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
-        for view in options.views:
+        for view in views:
             with served(source) as (address, workspace, server), browser.new_page() as page:
-                empty, _ = draw(page, address + view, server)
+                empty, _ = draw(page, address + view.partition("?")[0], server)
                 page.goto("about:blank")
-                workspace.store.symlink_to(source / "store")
+                lend_store(source / "store", workspace)
                 first, busy = draw(page, address + view, server)
                 if page.get_by_text("Check the link").count():
                     raise SystemExit(f"This workspace has no view {view}.")
                 again, _ = draw(page, address + view, server)
                 seconds = " | ".join(f"{each:.2f}" for each in (empty, first, busy, again))
                 print(f"| `{view}` | {seconds} | {peak_megabytes(server):.0f} |", flush=True)
-                if view == options.views[-1]:
-                    for other in options.views:
+                if view == views[-1]:
+                    for other in views:
                         draw(page, address + other, server)
                     print(f"\nOne server, after all of them: {peak_megabytes(server):.0f} MB")
 

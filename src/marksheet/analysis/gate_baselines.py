@@ -11,20 +11,17 @@ from marksheet.store.store import Store
 
 def recorded_baselines(store: Store, side: Sequence[Entry]) -> list[Entry]:
     """A later `accept`, or an edit of params.yaml, does not move these."""
-    named = {
+    named = [
         (row.baseline_run_id, row.baseline_model, entry.key)
         for run, entries in _by_run(store, side)
-        for row in run.verdicts
         for entry in entries
+        for row in run.verdicts
         if (row.model, row.level, row.name) == (entry.model, "benchmark", entry.benchmark)
-    }
-    runs = sorted({run_id for run_id, *_ in named if run_id})
-    return [
-        entry
-        for run in map(store.archive.manifest, runs)
-        for entry in run.entries
-        if (run.run_id, entry.model, entry.key) in named
     ]
+    runs = map(store.archive.manifest, {run_id for run_id, *_ in named if run_id})
+    stored = {(run.run_id, entry.model, entry.key): entry for run in runs for entry in run.entries}
+    # In the side's order, as the gate had them, so that its comparison is found in the cache.
+    return [stored[name] for name in named if name in stored]
 
 
 def todays_baselines(store: Store, side: Sequence[Entry], policy: Policy) -> list[Entry]:

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from marksheet.analysis.outcomes import Outcomes
+from marksheet.analysis.remembering import cache_of
 from marksheet.datasets.items import Item
 from marksheet.store.archive import Archive
 from marksheet.tasks.catalog import GRADERS
-from marksheet.tasks.features import features_of
+from marksheet.tasks.features import Slicer, features_of
 
 # A column with more values than this is free text, which slices nothing.
 _MOST_VALUES = 100
@@ -91,12 +92,12 @@ def _stored(archive: Archive, sheet: str) -> Iterator[_Column]:
 # Every model that is compared on a sheet needs the same columns.
 @lru_cache(maxsize=32)
 def _derived(archive: Archive, sheet: str, dataset: str) -> list[_Column]:
-    slicers = features_of(dataset).slicers
-    return [
-        _Column(
-            kind,
-            slicer.names,
-            np.array([slicer.names.index(slicer.name_of(i)) for i in sheet_items(archive, sheet)]),
+    def column(kind: str, slicer: Slicer) -> _Column:
+        codes = cache_of(archive).get(
+            list[int],
+            ["slice", sheet, dataset, kind, list(slicer.names)],
+            lambda: [slicer.names.index(slicer.name_of(i)) for i in sheet_items(archive, sheet)],
         )
-        for kind, slicer in slicers.items()
-    ]
+        return _Column(kind, slicer.names, np.array(codes))
+
+    return [column(kind, slicer) for kind, slicer in features_of(dataset).slicers.items()]

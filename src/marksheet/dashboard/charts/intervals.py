@@ -82,7 +82,7 @@ def interval_chart(
     hints += tooltip(detail="Details") if any(row.detail for row in rows) else []
     band = {
         "transform": [{"filter": "datum.band > 0"}, {"calculate": "-datum.band", "as": "from"}],
-        "mark": {"type": "rect", "color": GREY, "opacity": 0.3},
+        "mark": {"type": "rect", "color": GREY, "opacity": 0.22},
         "encoding": y | {"x": x("from"), "x2": {"field": "band"}},
     }
     tick = {

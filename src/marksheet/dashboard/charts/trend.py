@@ -46,7 +46,8 @@ def trend_chart(
         margin = max((end - start) / 30, 60_000)
         x |= {"type": "temporal", "title": None}
         x["scale"] = {"type": "utc", "domain": [_moment(start - margin), _moment(end + margin)]}
-        x["axis"] |= {"format": "%b %d" if end - start > 4 * 86_400_000 else "%b %d %H:%M"}
+        days = (end - start) / 86_400_000
+        x["axis"] |= {"format": "%b %Y" if days > 180 else "%b %d" if days > 4 else "%b %d %H:%M"}
 
     def y(field: str) -> Spec:
         return number(field, title=None, scale={"zero": False}, axis={"tickCount": 4})
@@ -71,7 +72,7 @@ def trend_chart(
     sometimes = {"alone": lone_bars, "few": lone_baselines, "is_break": breaks}
     layers: list[Spec] = [
         {
-            "mark": {"type": "area", "color": BLUE, "opacity": 0.14},
+            "mark": {"type": "area", "color": BLUE, "opacity": 0.18},
             "encoding": {"y": y("low"), "y2": {"field": "high"}} | stretch,
         },
         *(layer for field, layer in sometimes.items() if any(row[field] for row in rows)),

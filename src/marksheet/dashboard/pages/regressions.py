@@ -29,7 +29,7 @@ from marksheet.settings import parse_params
 from marksheet.store.runs import VerdictRow
 
 _FILTERS = ("benchmark", "slice", "item")
-_MOST_LOSSES = 12
+_MOST_LOSSES = 8
 _LEVELS = ("composite", "overall", "benchmark", "axis")
 _SUMMARIES = {"overall": "mean over all items"}
 _COLUMNS = {
