@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The lock constrains rather than lists, so that each platform gets its own build of torch.
 INSTALL := $(BIN)/python -m pip install -qq --constraint requirements.lock --editable
 
-.PHONY: install run dashboard test lint bench simulate lock
+.PHONY: install run dashboard test test-slow eee lint bench simulate lock
 
 install: .venv/installed
 
@@ -14,7 +14,12 @@ dashboard: .venv/installed
 	@$(BIN)/marksheet dashboard $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow' $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
+
+eee: .venv/eee/installed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -41,6 +46,14 @@ lock:
 
 .venv/installed-dev: .venv/installed
 	@$(INSTALL) '.[dev]'
+	@touch $@
+
+# every-eval-ever needs Python 3.12, so its validator and converters live apart.
+.venv/eee/installed: | $(BIN)/python
+	@$(BIN)/python -m pip install -qq --upgrade --target .venv/uv uv
+	@.venv/uv/bin/uv venv -q --clear --no-project --no-python-downloads --python '>=3.12' .venv/eee \
+		|| { rm -rf .venv/eee; micromamba create -qy -p "$(CURDIR)/.venv/eee" -c conda-forge python=3.12; }
+	@.venv/uv/bin/uv pip install -q --compile-bytecode --python .venv/eee/bin/python 'every-eval-ever[inspect]==0.3.0'
 	@touch $@
 
 $(BIN)/python:
