@@ -53,9 +53,10 @@ def item_list(
         for benchmark, item_id in zip(*(table[at].to_pylist() for at in (0, 1)), strict=True)
     ]
     chosen, paired = named or next(iter(ids), None), any(items.base for items in shown)
+    moved = table["base_gold_probability"].null_count < len(ids)
     if ids:
         with st.container(horizontal=True, vertical_alignment="center"):
-            order = " Those whose gold answer moved most in probability come first." * paired
+            order = " Those whose gold answer moved most in probability come first." * moved
             order += " Benchmarks that regressed lead." * bool(first and len(shown) > 1)
             elements.notes(f"{item_count(len(ids))}. Click one to read it below.{order}")
             st.download_button(
