@@ -80,7 +80,8 @@ def test_what_arrives_late_is_applied(space, monkeypatch, tmp_path, late):
     shutil.move(*((accept, archive / "accepts") if late == "accept" else (first, archive / "runs")))
     after = reviews(space)
     assert after == computed(space, monkeypatch)
-    order = ["first", "regressed"] if late == "accept" else ["regressed", "first"]
+    # Without the first run, the baseline is the earliest that did not regress on its day.
+    order = ["first", "regressed"] if late == "accept" else ["incomplete", "first"]
     baselines = [before.baseline, after[runs["last"]].comparisons[0].baseline]
     assert baselines == [f"m@{runs[name]}" for name in order]
 

@@ -6,12 +6,12 @@ No file here is ever needed: one that is missing, damaged or cannot be written i
 import json
 import shutil
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -27,7 +27,7 @@ class Cache:
 
     def get(self, kind: type[Value], inputs: object, compute: Callable[[], Value]) -> Value:
         """Both ways the value is read from its stored form, so a hit cannot differ from a miss."""
-        path, adapter = self.folder / digest(inputs), _adapter(kind)
+        path, adapter = self.folder / digest(inputs), _adapter(cast(Hashable, kind))
         try:
             # By zlib's checksum, a file that is damaged or half written is a miss.
             value: Value = adapter.validate_json(zlib.decompress(path.read_bytes()))
