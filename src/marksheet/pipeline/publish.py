@@ -2,7 +2,9 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 from marksheet.analysis.policy import Policy
 from marksheet.analysis.remembering import cache_of
@@ -20,6 +22,7 @@ from marksheet.store.store import Store
 from marksheet.tasks.benchmark import Benchmark
 from marksheet.workspace import Workspace
 
+_SCORING_THREADS = 2
 _PROGRESS_KEPT_SECONDS = 7 * 86400
 
 
@@ -63,6 +66,9 @@ def _manifest(workspace: Workspace, store: Store, plan: Plan) -> Manifest:
         ]
     datasets = [DatasetVersion(**dict(dataset)) for dataset in plan.datasets]
     answered = [(e.model, e.benchmark, e.result_id, e.edition, e.step) for e in entries]
+    # Most of this is reading Parquet and fitting temperatures, which leave the interpreter free.
+    with ThreadPoolExecutor(_SCORING_THREADS) as pool:
+        scored = list(pool.map(partial(score_entry, store.archive), entries))
     return Manifest(
         run_id=plan.run.run_id,
         started_at=plan.run.started_at,
@@ -85,7 +91,7 @@ def _manifest(workspace: Workspace, store: Store, plan: Plan) -> Manifest:
         datasets=datasets,
         findings=plan.findings,
         models=[model.pin for model in plan.models.values()],
-        entries=[score_entry(store.archive, entry) for entry in entries],
+        entries=scored,
         failures=failures,
         notes=[*plan.run.notes, *plan.notes],
     )
