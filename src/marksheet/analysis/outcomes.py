@@ -54,7 +54,8 @@ class Outcomes:
     def take(self, places: Sequence[int] | NDArray[Any]) -> "Outcomes":
         chosen = np.asarray(places, dtype=np.intp)
         names = [f.name for f in fields(self) if f.name not in ("info", "temperature")]
-        return Outcomes(self.info, **{name: getattr(self, name)[chosen] for name in names})
+        arrays = {name: getattr(self, name)[chosen] for name in names}
+        return Outcomes(self.info, temperature=None, **arrays)
 
     @cached_property
     def skill(self) -> BrierSkill:
@@ -79,7 +80,8 @@ def _load(archive: Archive, result_id: str, dataset: str, calibrates: bool) -> O
     given = {name: as_array(answers[name]) for name in _ANSWER_COLUMNS}
     none = np.empty((info.n, 0))
     ranking, gold = _options(archive, info) if calibrates else (none, none)
-    outcomes = Outcomes(info, np.arange(info.n), **asked, **given, ranking=ranking, gold=gold)
+    arrays = {"row": np.arange(info.n), **asked, **given, "ranking": ranking, "gold": gold}
+    outcomes = Outcomes(info, temperature=None, **arrays)
     if len(counted) < info.n:
         outcomes = outcomes.take(counted)
     if not calibrates:
