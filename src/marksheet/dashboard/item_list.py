@@ -70,7 +70,7 @@ def item_list(
         return
     benchmark, _, item_id = chosen.partition("/")
     items = next((items for items in shown if items.entry.benchmark == benchmark), None)
-    if (detail := items and item_detail(visit.archive, items, item_id)) is None:
+    if items is None or (detail := item_detail(visit.archive, items, item_id)) is None:
         raise StaleLinkError("item", "It is not among this result's items on the chosen benchmark.")
     if chosen not in ids:
         elements.banner("note", "The link names this item, though the filters leave it out.")

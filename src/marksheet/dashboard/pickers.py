@@ -27,7 +27,7 @@ class Side:
 
 
 def run_label(run: ListedRun) -> str:
-    marks = [run.status] if run.status != "complete" else []
+    marks: list[str] = [run.status] if run.status != "complete" else []
     marks += ["trial"] * run.trial + ["imported"] * bool(run.imported)
     moment = f"{run.started_at:%Y-%m-%d %H:%M} UTC"
     return " · ".join([moment, run.run_id.rpartition("-")[2], *marks])

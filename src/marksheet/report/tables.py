@@ -44,7 +44,7 @@ def scorecard_table(card: Scorecard) -> Table:
     ]
     below += [
         f"{each.benchmark} ({each.protocol}): {headline.value:.4g} on {headline.n:,} items. "
-        "This is no mean over items, so it has no interval, weight or verdict."
+        f"It has no interval, weight or verdict: {each.unpaired}."
         for each in card.details
         if (headline := each.scores[0]).low is None
     ]

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from marksheet.analysis.outcomes import Outcomes
 from marksheet.records import Record
 from marksheet.stats import Estimate, score_difference, score_interval
+from marksheet.stats.inputs import number_clusters
 
 _LONGEST_TEXT = 120
 
@@ -48,7 +48,7 @@ class Grouping:
 
 
 def _numbered(labels: NDArray[Any]) -> NDArray[np.intp]:
-    return np.asarray(pa.array(labels, pa.string()).dictionary_encode().indices, dtype=np.intp)
+    return number_clusters(labels, len(labels))
 
 
 def excerpt(text: str) -> str:

@@ -6,10 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from marksheet.analysis.columns import as_array
 from marksheet.analysis.outcomes import Outcomes
 from marksheet.analysis.remembering import cache_of
 from marksheet.datasets.items import Item
@@ -75,18 +74,18 @@ def sheet_items(archive: Archive, sheet: str) -> list[Item]:
 
 def _truncated(archive: Archive, side: Outcomes) -> NDArray[Any]:
     tokens = archive.answers_table(side.info.result_id, ["truncated_tokens"])[0]
-    return np.asarray(tokens.to_numpy()[side.row] > 0)
+    return np.asarray(as_array(tokens)[side.row] > 0)
 
 
 def _stored(archive: Archive, sheet: str) -> Iterator[_Column]:
-    maps = archive.sheet_table(sheet, ["slices"])[0].combine_chunks()
-    for kind in sorted(maps.keys.unique().to_pylist()):
-        values = pc.map_lookup(maps, kind, "first")
-        names = sorted(filter(None, values.unique().to_pylist()))
+    rows = [dict(pairs) for pairs in archive.sheet_table(sheet, ["slices"])[0].to_pylist()]
+    for kind in sorted({kind for row in rows for kind in row}):
+        values = [row.get(kind, "") for row in rows]
+        names = sorted(filter(None, set(values)))
         # In a small sample, free text shows as a value of its own for most items.
-        if 0 < len(names) <= min(_MOST_VALUES, len(maps) / 2):
-            codes = pc.index_in(values, pa.array(names)).fill_null(-1)
-            yield _Column(kind, names, codes.to_numpy())
+        if 0 < len(names) <= min(_MOST_VALUES, len(rows) / 2):
+            codes = {name: at for at, name in enumerate(names)}
+            yield _Column(kind, names, np.array([codes.get(value, -1) for value in values]))
 
 
 # Every model that is compared on a sheet needs the same columns.
