@@ -23,6 +23,7 @@ from marksheet.stats import (
     score_interval,
 )
 from marksheet.store.archive import Archive
+from marksheet.store.results import IMPORTED_FAMILY
 from marksheet.store.runs import STARTER_PREFIX, Entry, Level, VerdictRow
 from marksheet.tasks.catalog import CALIBRATION
 
@@ -123,7 +124,9 @@ def _compare(
         losses=_losses(archive, list(pairs.values()), settings.gate.alpha),
         starter=starter,
         rescore=f"MARKSHEET_RUN={named.run_id} marksheet run --model {named.model} --rescore"
-        if named and any(change.kind == "environment" for change in changes)
+        if named
+        and any(change.kind == "environment" for change in changes)
+        and not named.result_id.startswith(IMPORTED_FAMILY)
         else None,
     )
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.review import Review
-from marksheet.analysis.sentences import points, summarise
+from marksheet.analysis.sentences import points, row_name, summarise
 from marksheet.store.archive import Archive
 from marksheet.store.inventory import notified_run_ids
 from marksheet.store.runs import Manifest, Notification, VerdictRow
@@ -14,7 +14,6 @@ from marksheet.store.runs import Manifest, Notification, VerdictRow
 _WORST_SHOWN = 3
 # A sample that corrections took a few items from is still as large.
 _SAME_SIZE = 0.9
-SUMMARY_NAMES = {"composite": "the composite", "overall": "the mean over all items"}
 
 
 @dataclass(frozen=True)
@@ -107,13 +106,8 @@ def _regression_lines(comparison: Comparison) -> list[str]:
 
 
 def _key(row: VerdictRow) -> str:
-    # A benchmark may be called like an axis, or "overall".
-    name = (
-        row.name
-        if row.level == "benchmark"
-        else SUMMARY_NAMES.get(row.level, f"the {row.name} axis")
-    )
-    return f"{row.model} on {name}"
+    # A benchmark may be called like an axis.
+    return f"{row.model} on {row_name(row)}{' (axis)' if row.level == 'axis' else ''}"
 
 
 def _model(key: str) -> str:

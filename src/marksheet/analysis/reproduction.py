@@ -125,7 +125,9 @@ def _outcome(answer: Answer) -> object:
 
 
 def _said(answer: Answer | None) -> str | None:
-    return answer and (answer.grade.prediction if answer.reply.text is None else answer.reply.text)
+    if answer is None:
+        return None
+    return answer.grade.prediction if answer.reply.text is None else answer.reply.text
 
 
 def _answers(archive: Archive, entry: ScoredEntry) -> dict[str, Answer]:

@@ -155,8 +155,8 @@ def _caveats(run: Manifest) -> list[str]:
     notes = []
     if any(entry.sample_size < entry.available for entry in run.entries):
         notes.append(
-            "This is a quick run, a smoke test on a sample: only a large change can show. "
-            "`marksheet run --full` scores every item."
+            "This is a quick run, a smoke test on a sample: only a large change can show."
+            + ("" if run.imported else " `marksheet run --full` scores every item.")
         )
     if starters := sorted({entry.key for entry in run.entries if entry.starter}):
         notes.append(

@@ -24,11 +24,11 @@ def _verdict_sentence(comparison: Comparison) -> str:
     against = f"against {comparison.baseline}"
     if alarms := comparison.alarms:
         worst = min(alarms, key=lambda row: (row.level != "benchmark", row.delta or 0))
-        others = [_name(row) for row in alarms if row is not worst]
+        others = [row_name(row) for row in alarms if row is not worst]
         also = f"; also {', '.join(others)}" if others else ""
         if worst.verdict != "regressed" or not worst.gated:
             return f"{model} is under its floor of {points(worst.floor)} on {worst.name}{also}."
-        return f"{model} regressed {against}: {_name(worst)} {_moved(worst)}{also}."
+        return f"{model} regressed {against}: {row_name(worst)} {_moved(worst)}{also}."
     if comparison.baseline is None:
         return f"{model} has no baseline yet, so there is nothing to compare it with."
     if composite.verdict == "not_comparable":
@@ -68,7 +68,7 @@ def remark(row: VerdictRow) -> str:
     return "; ".join(remarks)
 
 
-def _name(row: VerdictRow) -> str:
+def row_name(row: VerdictRow) -> str:
     return _SUMMARY_NAMES.get(row.level, row.name)
 
 

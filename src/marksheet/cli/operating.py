@@ -1,6 +1,7 @@
 """Commands that look after a workspace."""
 
 import json
+from typing import Annotated
 
 import typer
 
@@ -12,12 +13,20 @@ store_app = typer.Typer(help="Look after the store.", no_args_is_help=True, rich
 
 
 @store_app.command()
-def rebuild() -> None:
+def rebuild(
+    set_aside: Annotated[
+        bool, typer.Option("--set-aside", help="First move damaged archive files to store/damaged.")
+    ] = False,
+) -> None:
     """Make the DuckDB file anew from the archive."""
     from marksheet.store.store import Store
 
     store = Store(Workspace.find().store)
-    store.refresh(anew=True)
+    if set_aside:
+        for path in store.salvage():
+            print(f"Set aside: {path}")
+    else:
+        store.refresh(anew=True)
     print(f"Rebuilt {store.database} from {len(store.archive.run_ids())} runs.")
 
 

@@ -11,6 +11,7 @@ from marksheet.exchange.files import expecting
 from marksheet.exchange.logs import Log, Source
 from marksheet.exchange.staging import checked_scores, stage_result
 from marksheet.hashing import digest
+from marksheet.settings import read_params
 from marksheet.store.archive import Archive
 from marksheet.store.results import Subject
 from marksheet.store.runs import Entry, Flags, Manifest, timed_id
@@ -53,7 +54,7 @@ class Batch:
 
     def __init__(self, workspace: Workspace, here: Reading, scratch: Archive, wishes: Wishes):
         self.scratch, self._store, self._wishes = scratch, here.store, wishes
-        self._params = workspace.params.read_text(encoding="utf-8-sig")
+        self._params = read_params(workspace.params).text
         self._series = here.store.series(wishes.key)
         rows = here.store.select("SELECT started_at FROM runs")
         self._taken = {row[0].replace(tzinfo=UTC) for row in rows}

@@ -11,23 +11,20 @@ from marksheet.exchange.files import COPY_AGAIN
 from marksheet.exchange.logs import LoggedResult, agrees
 from marksheet.hashing import digest
 from marksheet.store.archive import Archive
-from marksheet.store.results import Environment, ResultInfo, Subject
+from marksheet.store.results import IMPORTED_FAMILY, Environment, ResultInfo, Subject
 from marksheet.store.runs import Entry, Score, ScoredEntry
 from marksheet.tasks.catalog import GRADERS
-
-# No model's family has this name, so that `marksheet run` never finds such a result to reuse.
-_FAMILY = "imported"
 
 
 def stage_result(
     scratch: Archive, result: LoggedResult, subject: Subject, environment: Environment, at: datetime
 ) -> ResultInfo:
     sheet, environment = scratch.add_sheet(result.questions), result.environment or environment
-    origin = result.origin or f"{_FAMILY}-{result.digest}"
+    origin = result.origin or f"{IMPORTED_FAMILY}-{result.digest}"
     graded = GRADERS[result.grader].metrics if result.grader else ()
     name = digest([origin, result.digest, sheet, subject.digest, environment.model_dump(), str(at)])
     info = ResultInfo(
-        result_id=f"{_FAMILY}-{name}",
+        result_id=f"{IMPORTED_FAMILY}-{name}",
         origin=origin,
         created_at=at,
         subject=subject,

@@ -116,7 +116,8 @@ def _dataset(workspace: Workspace, name: str) -> str:
 def _store(workspace: Workspace) -> str:
     store = Store(workspace.store)
     runs = [store.archive.manifest(run_id) for run_id in store.archive.run_ids()]
-    results = {entry.result_id for run in runs for entry in run.entries}
+    entries = (entry for run in runs for entry in run.entries)
+    results = {entry.result_id for entry in entries if not store.archive.has_lost(entry)}
     for sheet in {store.archive.result(result_id).sheet for result_id in results}:
         store.archive.sheet_table(sheet)
     for result_id in results:

@@ -1,6 +1,7 @@
 """An archive's files by their names from its root, such as "runs/ID.json"."""
 
 import re
+from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from marksheet.errors import StoreError
@@ -24,7 +25,7 @@ def notified_run_ids(archive: Archive) -> list[str]:
 def is_sound(archive: Archive, name: str) -> bool:
     """Whether all of it can be read. A newer format is an error, not damage."""
     path = PurePosixPath(name)
-    readers = {
+    readers: dict[str, Callable[[str], object]] = {
         "runs": archive.manifest,
         "results": archive.answers_table,
         "sheets": archive.sheet_table,

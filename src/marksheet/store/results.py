@@ -10,6 +10,9 @@ from marksheet.records import Record
 from marksheet.tasks.grading import Grade, Reply
 from marksheet.tasks.prompts import Prompt
 
+# How the id of an imported result starts. No model has this family, so none is ever reused.
+IMPORTED_FAMILY = "imported"
+
 
 class Subject(Record):
     """All about a model that decides its answers. It holds no time, path or batch size."""

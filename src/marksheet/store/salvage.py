@@ -1,10 +1,8 @@
 """Gives up damaged files of which there is no copy, so that the rest of the archive is of use."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
-from marksheet.errors import StoreError
 from marksheet.store.archive import Archive
 from marksheet.store.inventory import file_names, is_sound
 
@@ -15,7 +13,7 @@ def set_aside_damaged(archive: Archive) -> list[Path]:
     Nothing is deleted. A file that a run needs, and that is gone, is noted by an empty one.
     """
     names = sorted(file_names(archive))
-    damaged = [archive.root / name for name in names if not _is_sound(archive, name)]
+    damaged = [archive.root / name for name in names if not is_sound(archive, name)]
     for path in damaged:
         path.replace(_place_for(archive, path))
     entries = (e for run_id in archive.run_ids() for e in archive.manifest(run_id).entries)
@@ -27,15 +25,6 @@ def set_aside_damaged(archive: Archive) -> list[Path]:
         # A result that is scored again has its old name, and may differ by rounding.
         shutil.rmtree(archive.cache, ignore_errors=True)
     return [archive.set_aside(path) for path in (*damaged, *gone)]
-
-
-def _is_sound(archive: Archive, name: str) -> bool:
-    if not name.startswith("accepts/"):
-        return is_sound(archive, name)
-    # One by one, so that a damaged accept does not take the others with it.
-    with suppress(StoreError):
-        return bool(archive.acceptance(Path(name).stem))
-    return False
 
 
 def _place_for(archive: Archive, path: Path) -> Path:

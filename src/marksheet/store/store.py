@@ -124,7 +124,8 @@ class Store:
         return [PastVerdict(*row) for row in rows]
 
     def has_had_real(self, dataset: str) -> bool:
-        sql = "SELECT 1 FROM internal.entries WHERE dataset = ? AND edition <> 'starter' LIMIT 1"
+        sql = """SELECT 1 FROM internal.entries JOIN runs USING (run_id)
+                 WHERE dataset = ? AND edition <> 'starter' AND imported IS NULL LIMIT 1"""
         return bool(self.select(sql, [dataset]))
 
     def query(self, sql: str) -> Rows:
