@@ -109,7 +109,9 @@ def _by_task(run: Manifest) -> list[tuple[str, ScoredEntry]]:
         for key, benchmark in configured_benchmarks(parse_params(run.params)).items()
         if not (benchmark.file or benchmark.lm_eval) and benchmark.task.name in COVERED
     }
-    return [(tasks[entry.key], entry) for entry in run.entries if entry.key in tasks]
+    # An imported lm-eval task may have a benchmark's name, and other items.
+    ours = (entry for entry in run.entries if not entry.protocol.startswith("lm-eval "))
+    return [(tasks[entry.key], entry) for entry in ours if entry.key in tasks]
 
 
 def _beside(

@@ -1,5 +1,6 @@
 """A Ray cluster that its user started: how to join it, and what it has. None is ever started."""
 
+import logging
 import os
 import re
 import socket
@@ -91,7 +92,7 @@ class Cluster:
         import ray
 
         try:
-            ray.init(address=self.address, logging_level="warning")
+            ray.init(address=self.address, logging_level=logging.WARNING)
         except (OSError, RuntimeError, ray.exceptions.RayError) as error:
             ray.shutdown()
             cause = " ".join(str(error.__cause__ or error).partition("Traceback")[0].split())
