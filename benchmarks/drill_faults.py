@@ -4,11 +4,12 @@ import json
 import os
 import random
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-import duckdb
 import psutil
 
 from benchmarks.drill_checks import (
@@ -20,10 +21,17 @@ from benchmarks.drill_checks import (
 )
 from benchmarks.drill_setup import Prepared
 from benchmarks.drill_site import COMMANDS, Site, expect, runs_module
+from marksheet.pipeline.process_trees import is_alive
 from tests.processes import free_port, wait_for
 
 Fault = Callable[[Site, Prepared], dict]
 _REFUSAL = "Another run is going on"
+_CLIENT = """
+import sys, duckdb
+client = duckdb.connect(sys.argv[1], read_only=sys.argv[2] == "reader")
+for sql in sys.stdin:
+    print(client.execute(sql).fetchall(), flush=True)
+"""
 
 
 def _recovers(site: Site, prepared: Prepared, command: str) -> dict:
@@ -125,7 +133,7 @@ def two_at_once(site: Site, prepared: Prepared, first: str, second: str) -> dict
         # Held between two stages, where none of our processes runs.
         wait_for(lambda: any(runs_module(p, "marksheet.pipeline.stage") for p in running.tree))
         running.process.suspend()
-        wait_for(lambda: len(running.tree) == 1)
+        wait_for(lambda: not any(map(is_alive, running.tree[1:])))
         site.run("marksheet", "gate")
     refused = site.run(*COMMANDS[second])
     running.process.resume()
@@ -137,12 +145,22 @@ def two_at_once(site: Site, prepared: Prepared, first: str, second: str) -> dict
     return facts
 
 
-def client_left_open(site: Site, prepared: Prepared, command: str, read_only: bool) -> dict:
-    with duckdb.connect(site.database, read_only=read_only) as client:
-        if not read_only:
-            client.execute("CREATE TABLE mine AS SELECT 1; DELETE FROM internal.scores")
-        _goes_on(site, prepared, command)
-        expect(client.execute("SELECT count(*) FROM runs").fetchone() == (1,), "the client broke")
+def client_left_open(site: Site, prepared: Prepared, how: str) -> dict:
+    """A writer deletes all scores, before the run or after it, and is then killed."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", _CLIENT, site.database, how], **pipes) as client:
+
+        def ask(sql: str) -> str:
+            print(sql, file=client.stdin, flush=True)
+            return client.stdout.readline().strip()
+
+        harm, count = "DELETE FROM internal.scores", "SELECT count(*) FROM runs"
+        expect(ask(harm if how == "writer" else count), "the client did not connect")
+        _goes_on(site, prepared, "dvc")
+        expect(ask(count) == "[(1,)]", "the run broke the client")
+        if how == "late-writer":
+            expect(ask(harm), "the client could not write")
+        client.kill()
     return _recovers(site, prepared, "dvc")
 
 
@@ -182,7 +200,9 @@ FAULTS: dict[str, Fault] = {
     "two-at-once/flow-dvc": partial(two_at_once, first="flow", second="dvc"),
     "two-at-once/dvc-flow": partial(two_at_once, first="dvc", second="flow"),
     "two-at-once/dvc-dvc": partial(two_at_once, first="dvc", second="dvc"),
-    "client-open/reader": partial(client_left_open, command="dvc", read_only=True),
-    "client-open/writer": partial(client_left_open, command="dvc", read_only=False),
+    **{
+        f"client-open/{how}": partial(client_left_open, how=how)
+        for how in ("reader", "writer", "late-writer")
+    },
     "embedded-server/killed": embedded_server_killed,
 }
