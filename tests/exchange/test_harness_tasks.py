@@ -191,6 +191,18 @@ def test_totals_without_samples_get_no_paired_verdict(space, logs):
     assert space.cli("gate", run.run_id, "--strict").code == 4
 
 
+def test_an_import_does_not_pass_for_a_run_of_our_own(space, logs, monkeypatch):
+    run = bring(space, write_log(logs, [task("record")], limit=40), "a")
+    assert run.entries[0].key == "record"
+    assert not any(each["measured"] for each in space.cli("published", "--json").json["benchmarks"])
+    assert not space.store.has_had_real(run.entries[0].dataset)
+    assert "--full" not in space.cli("show").out
+    assert "pins no model" in space.cli("reproduce", run.run_id).err
+    monkeypatch.setenv("MARKSHEET_RUN", run.run_id)
+    replay = space.cli("run")
+    assert (replay.code, "pins no model" in replay.err) == (2, True)
+
+
 def test_neither_an_undefined_total_nor_a_numbers_spelling_stops_a_verdict(space, logs):
     for key, temperature in (("a", 0), ("b", 0.0)):
         path = write_log(logs, [task(kind=WRITING)], gen_kwargs={"temperature": temperature})

@@ -151,7 +151,8 @@ def test_setting_damaged_files_aside_keeps_all_the_rest(space, kept):
     store.database.unlink()
     assert "store rebuild --set-aside" in space.cli("show").err
 
-    assert {path.name for path in store.salvage()} == {result.name, manifest.name}
+    told = space.cli("store", "rebuild", "--set-aside").out
+    assert (told.count("Set aside"), result.name in told, manifest.name in told) == (2, True, True)
     scores = kept["views"]["scores"]["values"]
     assert views_of(store)["scores"]["values"] == [row for row in scores if row[0] != runs["trial"]]
     place = f"run_id = '{accepted.run_id}' AND model = 'm' AND benchmark = 'arc_easy'"

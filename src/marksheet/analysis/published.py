@@ -105,13 +105,12 @@ def beside_published(workspace: Workspace, run: Manifest | None, settings: Setti
 def _by_task(run: Manifest) -> list[tuple[str, ScoredEntry]]:
     """A key says nothing by itself: it may extend a benchmark, or name a file of the user's."""
     tasks = {
-        key: benchmark.task.name
+        # With its dataset, since an imported task may have a benchmark's name and other items.
+        (key, benchmark.dataset): benchmark.task.name
         for key, benchmark in configured_benchmarks(parse_params(run.params)).items()
         if not (benchmark.file or benchmark.lm_eval) and benchmark.task.name in COVERED
     }
-    # An imported lm-eval task may have a benchmark's name, and other items.
-    ours = (entry for entry in run.entries if not entry.protocol.startswith("lm-eval "))
-    return [(tasks[entry.key], entry) for entry in ours if entry.key in tasks]
+    return [(task, e) for e in run.entries if (task := tasks.get((e.key, e.dataset)))]
 
 
 def _beside(

@@ -44,11 +44,12 @@ def import_logs(
     """Import lm-eval's output, or Every Eval Ever records, as runs."""
     from marksheet.cli.printing import say
     from marksheet.exchange import importing
+    from marksheet.exchange.batch import Wishes
     from marksheet.exchange.dates import given_date
     from marksheet.pipeline.lifecycle import exclusive
 
     workspace = Workspace.find()
-    wishes = importing.Wishes(key, step, None if date is None else given_date(date), model, metric)
+    wishes = Wishes(key, step, None if date is None else given_date(date), model, metric)
     with exclusive(workspace):
         found = importing.import_logs(workspace, path.expanduser(), wishes)
     if (step is not None or date) and not all(each.added for each in found):
