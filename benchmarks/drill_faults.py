@@ -161,6 +161,9 @@ def client_left_open(site: Site, prepared: Prepared, how: str) -> dict:
         if how == "late-writer":
             expect(ask(harm), "the client could not write")
         client.kill()
+    if how == "late-writer":
+        # DuckDB shows that client's log to every other, until a command of ours drops it.
+        site.succeed("marksheet", "query", "FROM runs")
     return _recovers(site, prepared, "dvc")
 
 
