@@ -17,7 +17,7 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not slow' $(ARGS)
 
 test-slow: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 eee: .venv/eee/installed
 
@@ -51,7 +51,7 @@ lock:
 # every-eval-ever needs Python 3.12, so its validator and converters live apart.
 .venv/eee/installed: | $(BIN)/python
 	@$(BIN)/python -m pip install -qq --upgrade --target .venv/uv uv
-	@.venv/uv/bin/uv venv -q --clear --no-project --no-python-downloads --python '>=3.12' .venv/eee \
+	@.venv/uv/bin/uv venv -q --clear --no-project --no-python-downloads --python '>=3.12' .venv/eee 2> /dev/null \
 		|| { rm -rf .venv/eee; micromamba create -qy -p "$(CURDIR)/.venv/eee" -c conda-forge python=3.12; }
 	@.venv/uv/bin/uv pip install -q --compile-bytecode --python .venv/eee/bin/python 'every-eval-ever[inspect]==0.3.0'
 	@touch $@

@@ -65,7 +65,7 @@ def _start(workspace: Workspace) -> None:
     """In a thread, since Prefect starts a server that fails again and again, for ever."""
     from prefect.server.api.server import SubprocessASGIServer
 
-    server, answered, tried = SubprocessASGIServer(), threading.Event(), set()
+    server, answered, tried = SubprocessASGIServer(), threading.Event(), set[int]()
 
     def start() -> None:
         with suppress(Exception):

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from prefect import Task, flow, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
@@ -151,7 +151,7 @@ def judge(workspace: Workspace, run: OpenRun) -> Review:
 
 def _limited(seconds: float, name: str, work: Task[..., Value], *arguments: Any) -> Value:
     try:
-        return cast(Value, work.with_options(timeout_seconds=seconds)(*arguments))
+        return work.with_options(timeout_seconds=seconds)(*arguments)
     except TaskRunTimeoutError:
         raise TimedOutError(name, seconds) from None
 
@@ -173,7 +173,7 @@ def nightly(
         except Exception as raised:
             error = explain_crash(raised, here.log)
             if notify and (run.announced if run else flags.trial is None):
-                notify_of_error(here, run and run.run_id, str(error), _Logged())
+                notify_of_error(here, run.run_id if run else None, str(error), _Logged())
             raise error from None
         if notify and run.announced:
             tell(here, judged, return_state=True)

@@ -60,7 +60,7 @@ def _prefect_server(workspace: Workspace, run: OpenRun, progress: Progress) -> I
     with ExitStack() as server:
         try:
             if address := os.environ.get("PREFECT_API_URL"):
-                _check_reachable(address)
+                check_reachable(address)
             else:
                 server.enter_context(embedded_server(workspace))
         except Exception as raised:
@@ -72,7 +72,7 @@ def _prefect_server(workspace: Workspace, run: OpenRun, progress: Progress) -> I
         yield
 
 
-def _check_reachable(address: str) -> None:
+def check_reachable(address: str) -> None:
     from prefect import get_client
 
     with get_client(sync_client=True) as client:

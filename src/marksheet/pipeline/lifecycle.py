@@ -54,7 +54,7 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
                 f"{REPLAY_VARIABLE} is set, so the models and the sample are those of run {name}. "
                 "Unset it, or leave out --trial, --limit, --full and --step."
             )
-        past = open_store(workspace).run(name)
+        past = replayable_run(workspace, name)
         narrowed = flags.model_dump(include={"models", "benchmarks"}, exclude_defaults=True)
         own = {"rescore": flags.rescore, "data": None, "refetch": False, "scheduled": False}
         params, replays = past.params, past.run_id
@@ -70,6 +70,15 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     return OpenRun(
         run_id=run_id, nonce=run_id, started_at=now, params=params, flags=flags, replays=replays
     )
+
+
+def replayable_run(workspace: Workspace, name: str) -> Manifest:
+    if (past := open_store(workspace).run(name)).imported:
+        raise UsageError(
+            f"Run {past.run_id} was imported from {past.imported}, so it pins no model or data "
+            "to score again. Name a run that Marksheet made."
+        )
+    return past
 
 
 def _check_fixed_baseline(workspace: Workspace, request: Request, key: str) -> None:

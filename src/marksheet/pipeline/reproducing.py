@@ -41,7 +41,7 @@ def reproduce(
     keep: Path | None = None,
 ) -> Reproduction:
     store = Store(workspace.store)
-    past = _narrowed(store.run(name), models, benchmarks)
+    past = _narrowed(lifecycle.replayable_run(workspace, name), models, benchmarks)
     gone = {pin.key: why for pin in past.models if (why := _why_gone(workspace, past, pin))}
     pins = [_on_device(pin, device) for pin in past.models if pin.key not in gone]
     found = Reproduction(
@@ -86,11 +86,6 @@ def reproduce(
 
 
 def _narrowed(past: Manifest, models: Sequence[str], benchmarks: Sequence[str]) -> Manifest:
-    if past.imported:
-        raise UsageError(
-            f"Run {past.run_id} was imported from {past.imported}, so it pins no model or data "
-            "to score again. Name a run that Marksheet made."
-        )
     for kind, asked, known in (
         ("model", models, {entry.model: None for entry in past.entries}),
         ("benchmark", benchmarks, {entry.key: None for entry in past.entries}),

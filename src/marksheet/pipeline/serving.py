@@ -17,7 +17,8 @@ from filelock import FileLock, Timeout
 
 from marksheet.errors import MarksheetError, UsageError
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.launch import _check_reachable as check_reachable
+from marksheet.pipeline.embedded_server import sound_database
+from marksheet.pipeline.launch import check_reachable
 from marksheet.pipeline.notifying import ADDRESSES_VARIABLE, check_addresses, notify_of_error
 from marksheet.pipeline.request import Request
 from marksheet.progress import Progress
@@ -27,6 +28,8 @@ from marksheet.workspace import Workspace
 
 _PYTHON = (sys.executable, "-P", "-m")
 _PREFECT_PORT = 4200
+# Apart from the embedded server's, which a run by hand may use at the same time.
+_PREFECT_HOME = "prefect-server"
 _STARTUP_SECONDS = 300
 # A part that ends this often in this time is given up on.
 _MOST_ENDS, _WITHIN_SECONDS = 4, 600
@@ -87,8 +90,9 @@ def serve(
             check_reachable(address)
         else:
             server = _prefect_server(workspace, prefect_port, log)
-            parts.append(running.enter_context(server))
-            _await_server(server, stop, progress)
+            with sound_database(workspace.state / _PREFECT_HOME):
+                parts.append(running.enter_context(server))
+                _await_server(server, stop, progress)
         progress.say(f"Prefect: {os.environ['PREFECT_API_URL'].removesuffix('/api')}")
         if dashboard:
             parts.append(running.enter_context(_Part("dashboard", dashboard, workspace, log)))
@@ -159,8 +163,7 @@ def _prefect_server(workspace: Workspace, asked_port: int | None, log: BinaryIO)
             break
     else:
         raise UsageError(f"Port {asked_port} is taken. Choose another --prefect-port.")
-    # Apart from the embedded server's, which a run by hand may use at the same time.
-    os.environ.setdefault("PREFECT_HOME", str(workspace.state / "prefect-server"))
+    os.environ.setdefault("PREFECT_HOME", str(workspace.state / _PREFECT_HOME))
     os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
     # By default any web page that is open on this machine could start code through it.
     origins = f"http://127.0.0.1:{port},http://localhost:{port}"
@@ -178,3 +181,4 @@ def _await_server(server: _Part, stop: threading.Event, progress: Progress) -> N
         server.revive(progress)
         if time.monotonic() > deadline:
             raise MarksheetError("The Prefect server did not start. See .marksheet/serve.log.")
+    raise KeyboardInterrupt
