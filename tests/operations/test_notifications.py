@@ -128,9 +128,9 @@ def test_each_address_is_tried_by_itself(space, inbox, monkeypatch):
 @pytest.mark.parametrize(
     "addresses", ["slak://secret/b/c", "secret", "json://127.0.0.1 no://secret"]
 )
-def test_a_wrong_address_is_named_by_its_place(space, monkeypatch, addresses):
+def test_a_wrong_address_is_named_by_its_place(space, monkeypatch, caplog, addresses):
     monkeypatch.setenv("MARKSHEET_NOTIFY", addresses)
     ended = space.cli("notify-test")
     assert ended.code == 2
     assert "is no Apprise URL" in ended.err
-    assert "secret" not in ended.err
+    assert "secret" not in ended.err + caplog.text

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.review import Review
 from marksheet.analysis.sentences import points, row_name, summarise
 from marksheet.store.archive import Archive
 from marksheet.store.inventory import notified_run_ids
-from marksheet.store.runs import Manifest, Notification, VerdictRow
+from marksheet.store.runs import Manifest, NewsKind, Notification, VerdictRow
 
 _WORST_SHOWN = 3
 # A sample that corrections took a few items from is still as large.
@@ -18,7 +17,7 @@ _SAME_SIZE = 0.9
 
 @dataclass(frozen=True)
 class News:
-    kind: Literal["regression", "failure", "recovery"]
+    kind: NewsKind
     title: str
     lines: list[str]
     # The model whose regression is the first thing to look at.
@@ -45,7 +44,7 @@ def news_of(archive: Archive, run: Manifest, review: Review, models: Sequence[st
     worse = [c for c in comparisons if any(_model(key) == c.model for key in new)]
     mended = [c for c in comparisons if any(_model(key) == c.model for key in cleared)]
     lines = [line for comparison in worse for line in _regression_lines(comparison)]
-    kind: Literal["regression", "failure", "recovery"]
+    kind: NewsKind
     if worse:
         kind, title = "regression", f"{', '.join(c.model for c in worse)} regressed"
     elif review.problems:

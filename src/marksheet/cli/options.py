@@ -5,6 +5,12 @@ from typing import Annotated
 import typer
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with metrics as fractions.")]
+Models = Annotated[
+    list[str] | None, typer.Option(metavar="KEY", help="Only this model. Repeatable.")
+]
+Benchmarks = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Only this benchmark. Repeatable.")
+]
 Run = Annotated[
     str | None,
     typer.Argument(help="A run's id, or its start. By default the latest.", show_default=False),

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from marksheet.cli.options import AsJson, Strict
+from marksheet.cli.options import AsJson, Benchmarks, Models, Strict
 from marksheet.errors import ExitCode, UsageError
 from marksheet.workspace import Workspace
 
@@ -51,12 +51,8 @@ def run(
         int | None, typer.Option(min=1, metavar="N", help="About N items a benchmark.")
     ] = None,
     full: Annotated[bool, typer.Option("--full", help="Every item.")] = False,
-    model: Annotated[
-        list[str] | None, typer.Option(metavar="KEY", help="Only this model. Repeatable.")
-    ] = None,
-    benchmark: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this benchmark. Repeatable.")
-    ] = None,
+    model: Models = None,
+    benchmark: Benchmarks = None,
     data: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A mirror of the datasets; also MARKSHEET_DATA."),

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from marksheet.cli.options import AsJson
+from marksheet.cli.options import AsJson, Benchmarks, Models
 from marksheet.errors import ExitCode, UsageError
 from marksheet.workspace import Workspace
 
@@ -52,12 +52,8 @@ def notify_test() -> None:
 
 def reproduce(
     run: Annotated[str, typer.Argument(help="A run's id, its start, or latest.")],
-    model: Annotated[
-        list[str] | None, typer.Option(metavar="KEY", help="Only this model. Repeatable.")
-    ] = None,
-    benchmark: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this benchmark. Repeatable.")
-    ] = None,
+    model: Models = None,
+    benchmark: Benchmarks = None,
     device: Annotated[
         str | None, typer.Option(help="In place of the run's own: cpu, mps, cuda or cuda:N.")
     ] = None,

@@ -33,7 +33,10 @@ def services() -> dict[str, "NotifyBase | None"]:
     from apprise import Apprise
     from apprise.utils.parse import parse_urls
 
+    # It would log an address that it cannot read, tokens and all.
+    logging.getLogger("apprise").setLevel(logging.CRITICAL)
     found = [Apprise.instantiate(address) for address in parse_urls(addresses)]
+    logging.getLogger("apprise").setLevel(logging.WARNING)
     return {
         f"{service.service_name if service else 'unreadable'} (address {place})": service
         for place, service in enumerate(found, 1)
@@ -58,9 +61,10 @@ def dashboard_address(host: str = "127.0.0.1", port: int = 8501) -> str:
 
 
 def notify_of_run(workspace: Workspace, review: Review, progress: Progress) -> None:
-    def find(store: Store) -> News | None:
-        run = store.archive.manifest(review.run_id)
-        return news_of(store.archive, run, review, list(parse_params(run.params).settings.models))
+    def find() -> tuple[News | None, bool]:
+        archive = Store(workspace.store).archive
+        run = archive.manifest(review.run_id)
+        return news_of(archive, run, review, list(parse_params(run.params).settings.models)), True
 
     _notify(workspace, review.run_id, find, progress)
 
@@ -69,14 +73,16 @@ def notify_of_error(
     workspace: Workspace, run_id: str | None, reason: str, progress: Progress
 ) -> None:
     """With no id, no run could even start, as when params.yaml is broken."""
+    named = run_id or timed_id(datetime.now(UTC))
 
-    def find(store: Store) -> News:
+    def find() -> tuple[News, bool]:
         try:
-            return news_of_error(store.archive, reason)
+            archive = Store(workspace.store).archive
+            return news_of_error(archive, reason), archive.has_run(named)
         except Exception:  # the store may be the very thing that failed
-            return News("failure", "the run failed", [reason], None, [], [reason])
+            return News("failure", "the run failed", [reason], None, [], [reason]), False
 
-    _notify(workspace, run_id or timed_id(datetime.now(UTC)), find, progress)
+    _notify(workspace, named, find, progress)
 
 
 def send(title: str, body: str, tone: str = "info") -> dict[str, bool]:
@@ -91,14 +97,18 @@ def send(title: str, body: str, tone: str = "info") -> dict[str, bool]:
 
 
 def _notify(
-    workspace: Workspace, run_id: str, find: Callable[[Store], News | None], progress: Progress
+    workspace: Workspace,
+    run_id: str,
+    find: Callable[[], tuple[News | None, bool]],
+    progress: Progress,
 ) -> None:
+    """`find` gives the news, and whether the store lists the run."""
     try:
-        store = Store(workspace.store)
-        if not services() or (news := find(store)) is None:
+        news, listed = find() if services() else (None, False)
+        if news is None:
             return
         title = f"Marksheet ({workspace.root.name}): {news.title}"
-        body = "\n".join([*news.lines, _link(news, run_id, store.archive.has_run(run_id))])
+        body = "\n".join([*news.lines, _link(news, run_id, listed)])
         taken = send(title, body, _TONES[news.kind])
         notification = Notification(
             run_id=run_id,
@@ -118,7 +128,7 @@ def _notify(
                 f"The notification did not reach {', '.join(notification.undelivered)}. Check "
                 f"{ADDRESSES_VARIABLE} with `marksheet notify-test`."
             )
-        store.archive.add_notification(notification)
+        Store(workspace.store).archive.add_notification(notification)
     except Exception as error:
         _log.exception("Notifying failed")
         progress.warn(f"The notification could not be made or recorded ({type(error).__name__}).")
