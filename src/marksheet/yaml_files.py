@@ -104,6 +104,8 @@ def _explain_syntax(error: MarkedYAMLError) -> str:
         return f"{problem.partition(' with value')[0]}. Remove or rename one of the two."
     if "'\\t'" in problem:
         return "YAML does not allow a tab here. Use spaces."
+    if "undefined alias" in problem or "'@'" in problem:
+        return "YAML gives * and @ a meaning at the start of a value. Put the value in quotes."
     return f"not valid YAML ({problem}). Check the indentation, brackets and quotes up to here."
 
 

@@ -57,6 +57,12 @@ def test_serve_explains_a_wrong_schedule(space, schedule, said):
     assert (ended.code, said in ended.err) == (2, True), ended.err
 
 
+@pytest.mark.parametrize("cron", ["*/5 * * * *", "@daily"])
+def test_a_cron_line_that_yaml_cannot_read_is_to_be_quoted(space, cron):
+    space.write("params.yaml", f"models: {{m: {{id: m}}}}\nschedule:\n  cron: {cron}\n")
+    assert "line 3: YAML gives * and @ a meaning" in space.cli("serve").err
+
+
 @pytest.mark.parametrize(("own", "items"), [({}, 10), ({"limit": None}, 200), ({"limit": 30}, 30)])
 def test_the_schedule_has_its_own_limit(nights, own, items):
     nights.settings = {"limit": 10, "schedule": {"cron": "0 2 * * *", **own}}
