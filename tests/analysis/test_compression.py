@@ -131,3 +131,14 @@ def test_the_curve_places_its_points_and_keeps_names_as_text():
 def test_a_wrong_parent_is_named_with_its_line(entry, message):
     with pytest.raises(UsageError, match=message):
         parse_params(f"models:\n  smol: {{id: a}}\n  cut: {{id: b, {entry}}}\n")
+
+
+def test_a_model_that_is_no_longer_listed_keeps_its_parent(nights):
+    nights.models["small"] = {"id": "small", "parent": "m"}
+    nights.save("small", range(60))
+    nights.night([])
+    listed = nights.space.cli("show", "--json").json["retention"]
+    del nights.models["small"]
+    nights.configure()
+    assert [each["model"] for each in listed] == ["small"]
+    assert nights.space.cli("show", "--json").json["retention"] == listed

@@ -1,5 +1,6 @@
 import socketserver
 import threading
+from datetime import timedelta
 from email import message_from_bytes
 
 import pytest
@@ -65,6 +66,22 @@ def test_not_seeing_a_regression_is_no_recovery(told):
     assert mended["title"].endswith("the runs are complete again")
     assert "Still standing, as announced before: m on arc_easy" in mended["message"]
     assert told() is None
+
+
+def test_the_last_message_counts_whatever_its_runs_id_and_damage_silences_none(space, inbox):
+    space.write("store/archive/notifications/torn.json", "{")
+    archive = space.store.archive
+    notify_of_error(space.workspace, "b", "first", space.told)
+    first = archive.notification("b")
+    mended = {"run_id": "a", "sent_at": first.sent_at + timedelta(microseconds=1), "failures": []}
+    archive.add_notification(first.model_copy(update=mended))
+    notify_of_error(space.workspace, "c", "second", space.told)
+    notify_of_error(space.workspace, "d", "third", space.told)
+    assert [message["title"].endswith("again") for message in inbox.messages] == [
+        False,
+        False,
+        True,
+    ]
 
 
 def test_a_run_of_one_model_does_not_show_that_the_other_works_again(told, nights):

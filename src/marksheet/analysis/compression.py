@@ -15,6 +15,7 @@ from marksheet.analysis.retained_share import retained_share
 from marksheet.analysis.scorecards import counted
 from marksheet.errors import UsageError
 from marksheet.records import Record
+from marksheet.settings import parse_params
 from marksheet.stats import Pairing
 from marksheet.stats.composite import Factors, axis_factors, composite_factors
 from marksheet.store.archive import Archive
@@ -57,12 +58,15 @@ class Retention(Record):
 
 def retention(store: Store, run: Manifest, policy: Policy) -> list[Retention]:
     """For each model with a `parent`, by parent, method and size. Empty if the run has none."""
+    # A model that is no longer listed keeps the parent that it had in its run.
+    then, scored = parse_params(run.params).settings.models, {e.model for e in run.entries}
+    models = {key: then[key] for key in then if key in scored} | policy.settings.models
     children = [
         Retention(model=key, parent=model.parent, method=model.method)
-        for key, model in policy.settings.models.items()
+        for key, model in models.items()
         if model.parent
     ]
-    if {child.model for child in children}.isdisjoint(entry.model for entry in run.entries):
+    if {child.model for child in children}.isdisjoint(scored):
         return []
     found = [_measured(child, store, run, policy) for child in children]
     return sorted(found, key=lambda r: (r.parent, r.method or "", r.removed is None, r.removed))

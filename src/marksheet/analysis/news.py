@@ -1,11 +1,13 @@
 """What a run changes in what people were last told: a regression, a failure or a recovery."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.review import Review
 from marksheet.analysis.sentences import points, row_name, summarise
+from marksheet.errors import StoreError
 from marksheet.store.archive import Archive
 from marksheet.store.inventory import notified_run_ids
 from marksheet.store.runs import Manifest, NewsKind, Notification, VerdictRow
@@ -29,7 +31,7 @@ class News:
 
 def news_of(archive: Archive, run: Manifest, review: Review, models: Sequence[str]) -> News | None:
     """`models` are those that params.yaml lists. None if there is nothing new to tell."""
-    last = next(_told(archive), None)
+    last = next(iter(_told(archive)), None)
     known, failed_before = (last.regressions, last.failures) if last else ([], [])
     comparisons = [comparison for comparison in review.comparisons if not comparison.starter]
     rows = {_key(row): row for comparison in comparisons for row in comparison.rows}
@@ -71,15 +73,20 @@ def news_of(archive: Archive, run: Manifest, review: Review, models: Sequence[st
 
 def news_of_error(archive: Archive, reason: str) -> News:
     """For a run that did not get as far as a verdict."""
-    last = next(_told(archive), None)
+    last = next(iter(_told(archive)), None)
     title = "the run failed again" if last and last.failures else "the run failed"
     return News("failure", title, [reason], None, last.regressions if last else [], [reason])
 
 
-def _told(archive: Archive) -> Iterator[Notification]:
+def _told(archive: Archive) -> list[Notification]:
     """Newest first. One that reached nobody does not count, so its news is told again."""
-    found = (archive.notification(run_id) for run_id in reversed(notified_run_ids(archive)))
-    return (notification for notification in found if notification and notification.delivered)
+    found = []
+    for run_id in notified_run_ids(archive):
+        # A damaged record must not silence every later night.
+        with suppress(StoreError):
+            if (notification := archive.notification(run_id)) and notification.delivered:
+                found.append(notification)
+    return sorted(found, key=lambda notification: notification.sent_at, reverse=True)
 
 
 def _clears(archive: Archive, row: VerdictRow | None) -> bool:

@@ -56,7 +56,8 @@ def scorecard_table(card: Scorecard) -> Table:
         rows=[
             [
                 label(line),
-                ("~" if line.at_chance else "") + points(line.value),
+                # With a space, or it reads as a minus sign.
+                ("~ " if line.at_chance else "") + points(line.value),
                 f"{points(line.low)} to {points(line.high)}",
                 points(line.chance),
                 f"{line.n:,}",
