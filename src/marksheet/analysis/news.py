@@ -31,12 +31,12 @@ class News:
 
 def news_of(archive: Archive, run: Manifest, review: Review, models: Sequence[str]) -> News | None:
     """`models` are those that params.yaml lists. None if there is nothing new to tell."""
-    last = next(iter(_told(archive)), None)
-    known, failed_before = (last.regressions, last.failures) if last else ([], [])
+    told = _told(archive)
+    known, failed_before = (told[0].regressions, told[0].failures) if told else ([], [])
     comparisons = [comparison for comparison in review.comparisons if not comparison.starter]
     rows = {_key(row): row for comparison in comparisons for row in comparison.rows}
     alarms = [_key(row) for comparison in comparisons for row in comparison.alarms]
-    cleared = [key for key in known if key not in alarms and _clears(archive, rows.get(key))]
+    cleared = [key for key in known if key not in alarms and _clears(archive, told, rows.get(key))]
     standing = [key for key in known if key not in cleared and _model(key) in models]
     new = [key for key in alarms if key not in known]
     # A run of some models or benchmarks does not show that the others work again.
@@ -89,11 +89,11 @@ def _told(archive: Archive) -> list[Notification]:
     return sorted(found, key=lambda notification: notification.sent_at, reverse=True)
 
 
-def _clears(archive: Archive, row: VerdictRow | None) -> bool:
+def _clears(archive: Archive, told: Sequence[Notification], row: VerdictRow | None) -> bool:
     """Not seeing a drop is no recovery if the sample is smaller than the one that showed it."""
     if row is None or row.verdict == "not_comparable":
         return False
-    for notification in _told(archive):
+    for notification in told:
         if archive.has_run(notification.run_id):
             for past in archive.manifest(notification.run_id).verdicts:
                 if _key(past) == _key(row) and (past.floor_broken or past.verdict == "regressed"):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
@@ -56,9 +56,8 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
             )
         past = replayable_run(workspace, name)
         narrowed = flags.model_dump(include={"models", "benchmarks"}, exclude_defaults=True)
-        own = {"rescore": flags.rescore, "data": None, "refetch": False, "scheduled": False}
         params, replays = past.params, past.run_id
-        flags = past.flags.model_copy(update=narrowed | own)
+        flags = replay_flags(past, narrowed, rescore=flags.rescore)
     request = Request.of(params, flags)
     if replays is None:
         mirror_folder(workspace, request, flags)
@@ -79,6 +78,12 @@ def replayable_run(workspace: Workspace, name: str) -> Manifest:
             "to score again. Name a run that Marksheet made."
         )
     return past
+
+
+def replay_flags(past: Manifest, narrowed: Mapping[str, object], *, rescore: bool) -> Flags:
+    """The past run's, without those that only said how it was started and where its data lay."""
+    own = {"rescore": rescore, "data": None, "refetch": False, "scheduled": False}
+    return past.flags.model_copy(update={**narrowed, **own})
 
 
 def _check_fixed_baseline(workspace: Workspace, request: Request, key: str) -> None:

@@ -179,13 +179,12 @@ def _score_again(scratch: Workspace, past: Manifest, progress: Progress) -> Mani
         "models": [pin.key for pin in past.models],
         "benchmarks": list({entry.key: None for entry in past.entries}),
     }
-    own = {"rescore": True, "data": None, "refetch": False, "scheduled": False}
     run = OpenRun(
         run_id=run_id,
         nonce=run_id,
         started_at=now,
         params=past.params,
-        flags=past.flags.model_copy(update=chosen | own),
+        flags=lifecycle.replay_flags(past, chosen, rescore=True),
         replays=past.run_id,
     )
     archive = Store(scratch.store).archive
