@@ -10,9 +10,9 @@ import psutil
 from benchmarks.drill_checks import check_all_ended, check_intact, check_next_run
 from benchmarks.drill_setup import Prepared
 from benchmarks.drill_site import COMMANDS, STAGES, Command, Site, expect, runs_module
-from marksheet.pipeline.process_trees import end_trees
+from marksheet.pipeline.processes.trees import end_trees
 
-_STAGE, _WORKER = "marksheet.pipeline.stage", "marksheet.pipeline.worker"
+_STAGE, _WORKER = "marksheet.pipeline.stage", "marksheet.pipeline.scoring.worker"
 _OF_DVC = ("fetch", "validate", "plan", "evaluate", "publish")
 # These work inside the top process.
 _NO_PROCESS = ("start", "gate", "notify")

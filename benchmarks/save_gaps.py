@@ -13,10 +13,10 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from marksheet.datasets import read_mirror
-from marksheet.pipeline.answering import Sitting
-from marksheet.pipeline.examinee import Examinee
-from marksheet.pipeline.pins import pin_model
-from marksheet.pipeline.saved_answers import SavedAnswers
+from marksheet.pipeline.models.pins import pin_model
+from marksheet.pipeline.scoring.answering import Sitting
+from marksheet.pipeline.scoring.examinee import Examinee
+from marksheet.pipeline.scoring.saved_answers import SavedAnswers
 from marksheet.settings import ModelSettings
 from marksheet.tasks.catalog import builtin
 from marksheet.tasks.prompts import render
@@ -40,7 +40,7 @@ def main(mirror: str, *wanted: str) -> None:
     with ExitStack() as resources:
         # So that a busy machine cuts the chunks of an idle one.
         cpu_clock = SimpleNamespace(monotonic=time.process_time)
-        resources.enter_context(patch("marksheet.pipeline.examinee.time", cpu_clock))
+        resources.enter_context(patch("marksheet.pipeline.scoring.examinee.time", cpu_clock))
         workspace = Workspace(Path(resources.enter_context(tempfile.TemporaryDirectory())))
         pin = pin_model(workspace, "smol", MODEL, print, nonce="")
         progress = SimpleNamespace(say=print, warn=print, advance=lambda *_: None)

@@ -17,7 +17,7 @@ from marksheet.pipeline.handoffs import (
     OpenRun,
     Plan,
 )
-from marksheet.pipeline.pins import SCORING_VERSION
+from marksheet.pipeline.models.pins import SCORING_VERSION
 from marksheet.pipeline.request import Request
 from marksheet.store.archive import Archive
 from marksheet.store.results import Environment, ResultInfo, Subject, family_of, fingerprint

@@ -11,13 +11,13 @@ from pathlib import Path
 from marksheet.cli import exit_code_of
 from marksheet.datasets.starter_sets import STARTER_FOLDER
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.evaluate import conclude
-from marksheet.pipeline.fetch import fetch
 from marksheet.pipeline.handoffs import Handoffs, Plan
-from marksheet.pipeline.plan import plan
-from marksheet.pipeline.publish import publish
-from marksheet.pipeline.validate import validate
-from marksheet.pipeline.worker import work
+from marksheet.pipeline.scoring.worker import work
+from marksheet.pipeline.stages.evaluate import conclude
+from marksheet.pipeline.stages.fetch import fetch
+from marksheet.pipeline.stages.plan import plan
+from marksheet.pipeline.stages.publish import publish
+from marksheet.pipeline.stages.validate import validate
 from marksheet.scaffold import create_workspace
 from marksheet.store.runs import Flags
 from marksheet.store.store import Store

@@ -72,7 +72,7 @@ def test_a_replay_takes_no_other_candidate_and_no_changed_questions(nights, spac
     monkeypatch.setenv("MARKSHEET_RUN", nights.night([]).run_id)
     assert space.cli("run", "--trial", "other").code == 2
     monkeypatch.setattr(
-        "marksheet.pipeline.fetch._Fetcher.replayed", lambda self, name: self._held(name)
+        "marksheet.pipeline.stages.fetch._Fetcher.replayed", lambda self, name: self._held(name)
     )
     assert nights.night().status == "complete"
     space.write("mine.csv", "id,question\nq0,Number 0 once more?")

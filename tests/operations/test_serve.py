@@ -1,6 +1,8 @@
 import signal
 import time
+from contextvars import copy_context
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import httpx
 import psutil
@@ -9,7 +11,8 @@ from prefect.server.schemas.schedules import CronSchedule
 
 from marksheet.analysis.timetable import next_due, overdue
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.process_trees import end_trees, is_alive
+from marksheet.pipeline.processes.trees import end_trees, is_alive
+from marksheet.pipeline.scheduling import scheduled_flow
 from marksheet.settings import ScheduleSettings
 from marksheet.store.runs import Flags
 from tests.processes import answers, free_port, wait_for
@@ -77,6 +80,19 @@ def test_a_scheduled_run_never_falls_back_to_starter_data(space, tiny_models):
     run = space.run(scheduled=True)
     assert (run.status, run.entries) == ("failed", [])
     assert "In a scheduled run, no starter set stands in" in run.failures[0].reason
+
+
+def test_a_flow_that_prefect_starts_early_waits_for_its_time(space, monkeypatch):
+    due, started = datetime.now(UTC) + timedelta(seconds=1), []
+
+    def nightly(*_, **__):
+        started.append(datetime.now(UTC))
+        return SimpleNamespace(run_id="r", sentence="Fine.")
+
+    monkeypatch.setattr(scheduled_flow, "flow_run", SimpleNamespace(scheduled_start_time=due))
+    monkeypatch.setattr(scheduled_flow, "nightly", SimpleNamespace(fn=nightly))
+    assert copy_context().run(scheduled_flow.scheduled.fn, str(space.root)).is_completed()
+    assert due <= scheduled_flow.covered_until(space.workspace) <= started[0]
 
 
 class Serving:

@@ -16,20 +16,20 @@ import pytest
 
 from marksheet.errors import ModelError
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.cluster import Cluster
-from marksheet.pipeline.fetch import fetch
+from marksheet.pipeline.cluster.joining import Cluster
 from marksheet.pipeline.handoffs import Evaluated, Handoffs
 from marksheet.pipeline.health import check_health
-from marksheet.pipeline.plan import plan
-from marksheet.pipeline.validate import validate
-from marksheet.pipeline.worker import work
+from marksheet.pipeline.scoring.worker import work
+from marksheet.pipeline.stages.fetch import fetch
+from marksheet.pipeline.stages.plan import plan
+from marksheet.pipeline.stages.validate import validate
 from marksheet.store.runs import Flags
 from tests.conftest import ROOT
 from tests.pipeline.ray_nodes import FATAL_QUESTION, ORDERS, logged, wait_until
 from tests.pipeline.test_resuming import write_lm_eval_task
 
 SECOND_NODES_PACKAGES = ORDERS / "packages"
-SMALL_CHUNKS = "marksheet.pipeline.examinee.chunk_characters"
+SMALL_CHUNKS = "marksheet.pipeline.scoring.examinee.chunk_characters"
 # Unless it is told them, a node gives its agents only seconds to start, and dies on a busy machine.
 AGENTS_PORTS = (
     *("metrics_agent_port", "metrics_export_port"),
@@ -124,9 +124,9 @@ def test_a_killed_driver_frees_its_workers_and_is_resumed(nights, space, monkeyp
     order("stall", "meet")
     plan_a_run(nights, space)
     code = (
-        "import runpy, marksheet.pipeline.examinee, marksheet;"
+        "import runpy, marksheet.pipeline.scoring.examinee, marksheet;"
         f"{SMALL_CHUNKS} = lambda *_: 1000;"
-        "runpy.run_module('marksheet.pipeline.worker', run_name='__main__')"
+        "runpy.run_module('marksheet.pipeline.scoring.worker', run_name='__main__')"
     )
     driver = subprocess.Popen([sys.executable, "-c", code, "m"], cwd=space.root)
     try:
@@ -165,7 +165,7 @@ def test_gpus_are_the_workers_and_more_than_they_have_is_an_error(nights, space)
 def test_a_busy_cluster_is_not_waited_for_without_end(nights, address, monkeypatch):
     import ray
 
-    monkeypatch.setattr("marksheet.pipeline.cluster_pool.BUSY_SECONDS", 1)
+    monkeypatch.setattr("marksheet.pipeline.cluster.pool.BUSY_SECONDS", 1)
     with Cluster(address).joined():
         held = ray.util.placement_group([{"CPU": 1}] * 2, lifetime="detached")
         assert held.wait(300)

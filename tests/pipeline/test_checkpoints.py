@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from marksheet.pipeline import lifecycle
 from marksheet.pipeline.backfill import backfill_flags
-from marksheet.pipeline.checkpoints import finished_checkpoints, step_of
+from marksheet.pipeline.models.checkpoints import finished_checkpoints, step_of
 from marksheet.store.runs import Flags
 from tests.scripted import verdict
 

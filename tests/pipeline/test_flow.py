@@ -18,7 +18,10 @@ pytestmark = pytest.mark.slow
 def worker_of(process, key, besides=()):
     for child in psutil.Process(process.pid).children(recursive=True):
         try:
-            if child.cmdline()[-2:] == ["marksheet.pipeline.worker", key] and child not in besides:
+            if (
+                child.cmdline()[-2:] == ["marksheet.pipeline.scoring.worker", key]
+                and child not in besides
+            ):
                 return child
         except psutil.Error:
             continue

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.process_trees import end_trees, is_alive
-from marksheet.pipeline.stalling import StallWatch
+from marksheet.pipeline.processes.stalling import StallWatch
+from marksheet.pipeline.processes.trees import end_trees, is_alive
 from tests.inbox import inbox as inbox
 from tests.processes import prefect_server as prefect_server
 from tests.processes import wait_for
@@ -59,7 +59,7 @@ def listed(space):
 
 def test_a_hung_stage_is_stopped_with_its_children_under_dvc(space, hang_in):
     space.configure({"m": "./absent"}, timeouts={"stage": "8s"})
-    ended = space.shell("dvc", "repro", **hang_in("marksheet.pipeline.fetch"))
+    ended = space.shell("dvc", "repro", **hang_in("marksheet.pipeline.stages.fetch"))
     assert "exited with 3" in ended.err
     assert len(hung_ids(space)) == 2
     wait_for(lambda: not still_hung(space), 60)
@@ -72,7 +72,7 @@ def test_a_hung_stage_is_stopped_with_its_children_under_dvc(space, hang_in):
 @pytest.mark.slow
 def test_a_hung_stage_fails_the_flow_and_people_are_told(space, hang_in, prefect_server, inbox):
     space.configure({"m": "./absent"}, timeouts={"stage": "8s"})
-    trap = hang_in("marksheet.pipeline.fetch")
+    trap = hang_in("marksheet.pipeline.stages.fetch")
     ended = space.shell("marksheet", "run", PREFECT_API_URL=prefect_server, **trap)
     assert ended.code == 3
     assert len(hung_ids(space)) == 2
@@ -85,7 +85,7 @@ def test_a_hung_stage_fails_the_flow_and_people_are_told(space, hang_in, prefect
 @pytest.mark.slow
 def test_a_model_that_shows_no_progress_is_stopped(space, hang_in, tiny_models):
     space.configure({"m": {"id": tiny_models[0], "device": "cpu"}}, timeouts={"stall": "8s"})
-    ended = space.shell("dvc", "repro", **hang_in("marksheet.pipeline.examinee"))
+    ended = space.shell("dvc", "repro", **hang_in("marksheet.pipeline.scoring.examinee"))
     assert "exited with 3" in ended.err
     assert len(hung_ids(space)) == 2
     wait_for(lambda: not still_hung(space), 60)
@@ -99,7 +99,9 @@ def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
     space.configure({"m": "./absent"})
     lifecycle.open_bare_run(space.workspace, space.told)
     space.write(".marksheet/stages/validate.json", "")
-    with space.start("dvc", "repro", "-s", "plan", **hang_in("marksheet.pipeline.plan")) as dvc:
+    with space.start(
+        "dvc", "repro", "-s", "plan", **hang_in("marksheet.pipeline.stages.plan")
+    ) as dvc:
         stage = psutil.Process(wait_for(lambda: hung_ids(space))[1])
         if victim == "supervisor":
             # Its guard sees a new process within a moment, and must have seen the daemon.

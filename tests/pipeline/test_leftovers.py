@@ -13,10 +13,10 @@ import pytest
 
 from marksheet.errors import DISK_FULL, MarksheetError, UsageError, explain_crash
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.data_versions import locked_hash
 from marksheet.pipeline.dvc_state import keep_lock_file, mend_dvc_state, path_holders
 from marksheet.pipeline.embedded_server import sound_database
 from marksheet.pipeline.handoffs import Driver, Handoffs, ProcessId
+from marksheet.pipeline.stages.data_versions import locked_hash
 from marksheet.store.runs import Flags
 
 LOCK = """schema: '2.0'

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from marksheet.errors import ModelError, UsageError
-from marksheet.pipeline.cluster import ADDRESS_VARIABLE, Cluster, Node, seats
+from marksheet.pipeline.cluster.joining import ADDRESS_VARIABLE, Cluster, Node, seats
 from marksheet.pipeline.handoffs import Handoffs, Plan
 from marksheet.pipeline.installations import Admission, Installation
 from marksheet.settings import parse_params
@@ -26,7 +26,7 @@ ISOLATED = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc
 @pytest.fixture(autouse=True)
 def no_ray_outside_the_namespace(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    monkeypatch.setattr("marksheet.pipeline.cluster.find_spec", lambda name: True)
+    monkeypatch.setattr("marksheet.pipeline.cluster.joining.find_spec", lambda name: True)
     for name in (ADDRESS_VARIABLE, "RAY_ADDRESS"):
         monkeypatch.delenv(name, raising=False)
 
@@ -82,7 +82,7 @@ def test_the_variable_overrides_the_file(monkeypatch):
 
 
 def test_without_the_extra_it_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr("marksheet.pipeline.cluster.find_spec", lambda name: None)
+    monkeypatch.setattr("marksheet.pipeline.cluster.joining.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"pip install '.\[ray\]'"):
         cluster_of("auto")
 
@@ -109,7 +109,7 @@ def test_a_dead_cluster_costs_only_the_models_that_need_it(nights, space, closed
 def test_a_port_that_is_not_rays_is_an_error(monkeypatch):
     with mock_endpoint() as web, pytest.raises(ModelError, match="another kind of server"):
         cluster_of(urlsplit(web.url).netloc).survey()
-    monkeypatch.setattr("marksheet.pipeline.cluster._KNOCK_SECONDS", 0.1)
+    monkeypatch.setattr("marksheet.pipeline.cluster.joining._KNOCK_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ModelError, match="timed"):
         cluster_of(f"127.0.0.1:{silent.getsockname()[1]}").survey()
 

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from marksheet.backends.spec import Written
-from marksheet.pipeline.evaluate import conclude
 from marksheet.pipeline.handoffs import Evaluated, Handoffs
-from marksheet.pipeline.saved_answers import SavedAnswers
-from marksheet.pipeline.worker import work
+from marksheet.pipeline.scoring.saved_answers import SavedAnswers
+from marksheet.pipeline.scoring.worker import work
+from marksheet.pipeline.stages.evaluate import conclude
 from tests.endpoints import Fault, mock_endpoint
 from tests.scripted import OPTIONS, ScriptedScorer
 
@@ -34,7 +34,7 @@ def write_lm_eval_task(space, **settings):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("marksheet.pipeline.examinee.chunk_characters", lambda *_: 500)
+    monkeypatch.setattr("marksheet.pipeline.scoring.examinee.chunk_characters", lambda *_: 500)
 
 
 def interrupt(monkeypatch, method, answer, at_call):

@@ -45,7 +45,7 @@ def prune(
 ) -> None:
     """Write a checkpoint with fewer layers, and add it to params.yaml."""
     from marksheet.cli.printing import say
-    from marksheet.pipeline.pruned_models import Order, prune_model
+    from marksheet.pipeline.models.pruned_models import Order, prune_model
     from marksheet.pipeline.terminal import Terminal
     from marksheet.pruning.amount import Amount
 

@@ -25,8 +25,8 @@ def serve(
 ) -> None:
     """Run on the schedule in params.yaml, and serve the dashboard."""
     from marksheet.dashboard.server import streamlit_command
-    from marksheet.pipeline import serving
     from marksheet.pipeline.notifying import DASHBOARD_VARIABLE, dashboard_address
+    from marksheet.pipeline.scheduling import serving
     from marksheet.pipeline.terminal import Terminal
 
     workspace, command = Workspace.find(), []

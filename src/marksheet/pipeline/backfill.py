@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from marksheet.errors import ModelError, UsageError
-from marksheet.pipeline.checkpoints import finished_checkpoints, is_glob
-from marksheet.pipeline.cluster import Cluster
+from marksheet.pipeline.cluster.joining import Cluster
 from marksheet.pipeline.handoffs import OpenRun
-from marksheet.pipeline.pins import pin_model
+from marksheet.pipeline.models.checkpoints import finished_checkpoints, is_glob
+from marksheet.pipeline.models.pins import pin_model
 from marksheet.pipeline.request import Request
 from marksheet.store.results import Subject
 from marksheet.store.runs import Entry, Flags

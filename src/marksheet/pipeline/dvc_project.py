@@ -16,7 +16,7 @@ import psutil
 from marksheet.errors import DISK_FULL, ExitCode, MarksheetError, UsageError, tells_of_full_disk
 from marksheet.pipeline.dvc_state import mend_dvc_state
 from marksheet.pipeline.events import FLOW_VARIABLE, Event
-from marksheet.pipeline.process_trees import end_trees, ended_if_we_die
+from marksheet.pipeline.processes.trees import end_trees, ended_if_we_die
 from marksheet.progress import Progress
 from marksheet.scaffold import prepare_dvc
 from marksheet.workspace import Workspace

@@ -9,7 +9,7 @@ import psutil
 
 from marksheet.atomic import replacing
 from marksheet.errors import UsageError
-from marksheet.pipeline.process_trees import is_alive
+from marksheet.pipeline.processes.trees import is_alive
 from marksheet.workspace import Workspace
 from marksheet.yaml_files import read_yaml
 

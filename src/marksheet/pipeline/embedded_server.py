@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from marksheet.errors import MarksheetError
-from marksheet.pipeline.process_trees import ended_if_we_die
+from marksheet.pipeline.processes.trees import ended_if_we_die
 from marksheet.workspace import Workspace
 
 # A first start creates the database, which can outlast Prefect's own limit of 20 seconds.

@@ -14,13 +14,13 @@ from prefect.task_engine import TaskRunTimeoutError
 from marksheet.analysis.review import Review
 from marksheet.errors import ExitCode, MarksheetError, explain_crash
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.data_versions import locked_hash
 from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
-from marksheet.pipeline.evaluate import conclude
 from marksheet.pipeline.handoffs import Evaluated, Fetched, Handoffs, OpenRun, Plan
 from marksheet.pipeline.notifying import notify_of_error, notify_of_run
+from marksheet.pipeline.processes.supervision import TimedOutError
 from marksheet.pipeline.remote import RemoteError, sync
-from marksheet.pipeline.supervision import TimedOutError
+from marksheet.pipeline.stages.data_versions import locked_hash
+from marksheet.pipeline.stages.evaluate import conclude
 from marksheet.progress import Progress
 from marksheet.report.markdown import markdown_report
 from marksheet.settings import parse_params

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from marksheet.datasets.items import Edition
-from marksheet.pipeline.process_trees import is_alive
+from marksheet.pipeline.processes.trees import is_alive
 from marksheet.records import Record
 from marksheet.store.runs import DatasetVersion, Failure, Flags, ModelPin
 from marksheet.validation.findings import Finding

@@ -11,12 +11,12 @@ from marksheet.backends.devices import choose_device
 from marksheet.backends.kinds import loads_files
 from marksheet.datasets import load_corrections, verify_release
 from marksheet.errors import ExitCode, MarksheetError, explain_crash
-from marksheet.pipeline.cluster import Cluster, seats
-from marksheet.pipeline.cluster_health import check_cluster
+from marksheet.pipeline.cluster.health import check_cluster
+from marksheet.pipeline.cluster.joining import Cluster, seats
 from marksheet.pipeline.dvc_project import DvcProject
 from marksheet.pipeline.events import quiet_libraries
+from marksheet.pipeline.models.pins import SERVED, pin_model
 from marksheet.pipeline.notifying import check_addresses
-from marksheet.pipeline.pins import SERVED, pin_model
 from marksheet.pipeline.request import Request, mirror_folder
 from marksheet.records import Record
 from marksheet.settings import read_params

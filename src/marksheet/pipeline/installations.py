@@ -10,7 +10,12 @@ from marksheet.errors import ModelError
 from marksheet.hashing import digest, file_digest
 
 _LIBRARIES = ("marksheet", "torch", "transformers", "tokenizers", "lm_eval")
-_SCORING_CODE = ("engine/*.py", "backends/*.py", "pipeline/examinee.py", "pipeline/cluster*.py")
+_SCORING_CODE = (
+    "engine/*.py",
+    "backends/*.py",
+    "pipeline/scoring/examinee.py",
+    "pipeline/cluster/*.py",
+)
 
 
 def library_versions(optional: Iterable[str] = ()) -> dict[str, str]:

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from marksheet.errors import ModelError
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.cluster import Cluster, seats
+from marksheet.pipeline.cluster.joining import Cluster, seats
 from marksheet.pipeline.dvc_project import DvcProject
 from marksheet.pipeline.events import quiet_libraries
-from marksheet.pipeline.locating import locate
-from marksheet.pipeline.papers import Paper, Papers
-from marksheet.pipeline.pins import SERVED
-from marksheet.pipeline.plan import make_plan
+from marksheet.pipeline.models.locating import locate
+from marksheet.pipeline.models.pins import SERVED
 from marksheet.pipeline.request import Request
+from marksheet.pipeline.stages.papers import Paper, Papers
+from marksheet.pipeline.stages.plan import make_plan
 from marksheet.records import Record
 from marksheet.settings import ModelSettings
 from marksheet.store.runs import Flags, ModelPin

@@ -16,11 +16,11 @@ from marksheet.atomic import write_text
 from marksheet.backends.devices import choose_device
 from marksheet.errors import HubUnreachableError, ModelError, UsageError, suggest
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.data_versions import DataVersions
 from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
 from marksheet.pipeline.handoffs import OpenRun
-from marksheet.pipeline.locating import locate
-from marksheet.pipeline.pins import SCORING_VERSION, SERVED
+from marksheet.pipeline.models.locating import locate
+from marksheet.pipeline.models.pins import SCORING_VERSION, SERVED
+from marksheet.pipeline.stages.data_versions import DataVersions
 from marksheet.progress import Progress
 from marksheet.scaffold import create_workspace, prepare_dvc
 from marksheet.settings import parse_params

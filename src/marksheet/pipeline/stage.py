@@ -13,7 +13,7 @@ from marksheet.pipeline.dvc_state import keep_lock_file, path_holders
 from marksheet.pipeline.events import FLOW_VARIABLE, quiet_libraries, report_error, under_flow
 from marksheet.pipeline.handoffs import Driver, Handoffs, ProcessId
 from marksheet.pipeline.locking import stage_lock
-from marksheet.pipeline.supervision import KilledError, supervise
+from marksheet.pipeline.processes.supervision import KilledError, supervise
 from marksheet.progress import Progress
 from marksheet.settings import parse_params, read_params
 from marksheet.workspace import Workspace
@@ -106,7 +106,7 @@ def _run(workspace: Workspace, name: str) -> ExitCode:
     # Each stage imports only its own needs: some libraries take seconds.
     stage, _, key = name.partition("@")
     if stage == "evaluate":
-        from marksheet.pipeline.evaluate import evaluate
+        from marksheet.pipeline.stages.evaluate import evaluate
 
         evaluate(workspace, key)
         return ExitCode.DONE
@@ -115,15 +115,15 @@ def _run(workspace: Workspace, name: str) -> ExitCode:
             # Opened first, so that a run that gets no further is listed.
             opened = lifecycle.current_run(workspace) if under_flow() else None
             opened = opened or lifecycle.open_bare_run(workspace, progress)
-            from marksheet.pipeline.fetch import fetch
+            from marksheet.pipeline.stages.fetch import fetch
 
             fetch(workspace, opened, progress)
         elif stage == "validate":
-            from marksheet.pipeline.validate import validate
+            from marksheet.pipeline.stages.validate import validate
 
             validate(workspace, progress)
         elif stage == "plan":
-            from marksheet.pipeline.plan import plan
+            from marksheet.pipeline.stages.plan import plan
 
             opened = lifecycle.current_run(workspace)
             plan(workspace, opened or lifecycle.open_bare_run(workspace, progress), progress)
@@ -135,7 +135,7 @@ def _run(workspace: Workspace, name: str) -> ExitCode:
 
 
 def _publish(workspace: Workspace, progress: Progress) -> ExitCode:
-    from marksheet.pipeline.publish import publish
+    from marksheet.pipeline.stages.publish import publish
 
     run = publish(workspace, progress)
     if not under_flow():

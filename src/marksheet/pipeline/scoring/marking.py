@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 from marksheet.errors import ModelError
 from marksheet.hashing import digest
-from marksheet.pipeline.answering import Sitting
-from marksheet.pipeline.examinee import Examinee
 from marksheet.pipeline.handoffs import Handoffs, Job
-from marksheet.pipeline.papers import Paper
-from marksheet.pipeline.saved_answers import SavedAnswers
+from marksheet.pipeline.scoring.answering import Sitting
+from marksheet.pipeline.scoring.examinee import Examinee
+from marksheet.pipeline.scoring.saved_answers import SavedAnswers
+from marksheet.pipeline.stages.papers import Paper
 from marksheet.store.archive import Archive
 from marksheet.store.results import Answer, Question, ResultInfo, fingerprint
 from marksheet.tasks.grading import ALL_TIE, Reply

@@ -44,8 +44,9 @@ def scheduled(workspace: str) -> State[Any]:
     here, due = Workspace(Path(workspace)), flow_run.scheduled_start_time
     if (covered := covered_until(here)) and due <= covered:
         return Cancelled(name="Skipped", message="A run that began after this time stands for it.")
+    _wait_until(due)
     with quiet_libraries(here.log) as terminal, _turn(here, terminal):
-        began = max(datetime.now(UTC), due)
+        began = datetime.now(UTC)
         terminal.say(f"Starting the run due at {due.astimezone(UTC):%Y-%m-%d %H:%M} UTC.")
         READER.set(terminal)
         try:
@@ -61,6 +62,12 @@ def scheduled(workspace: str) -> State[Any]:
     # Not reached by a run that is stopped, so that the next start makes up for it.
     cover(here, began)
     return state
+
+
+def _wait_until(due: datetime) -> None:
+    """Prefect starts a flow up to ten seconds early, and a run then would count as yesterday's."""
+    while (early := (due - datetime.now(UTC)).total_seconds()) > 0:
+        time.sleep(early)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from marksheet.pipeline.locating import Located
-from marksheet.pipeline.model_files import read_json
+from marksheet.pipeline.models.locating import Located
+from marksheet.pipeline.models.model_files import read_json
 from marksheet.records import Record
 from marksheet.workspace import Workspace
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from marksheet.errors import ModelError
-from marksheet.pipeline.locating import files_in
-from marksheet.pipeline.model_files import is_adapter, read_json
+from marksheet.pipeline.models.locating import files_in
+from marksheet.pipeline.models.model_files import is_adapter, read_json
 from marksheet.store.runs import ModelPin
 from marksheet.workspace import Workspace
 

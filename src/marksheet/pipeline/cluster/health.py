@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from marksheet.errors import ModelError
-from marksheet.pipeline.cluster import Cluster, Node
+from marksheet.pipeline.cluster.joining import Cluster, Node
 from marksheet.pipeline.installations import Admission, Installation, library_versions
 
 _ANSWER_SECONDS = 120
@@ -31,7 +31,7 @@ def check_cluster(cluster: Cluster, folders: Sequence[Path]) -> str:
 def _ask(node: Node, folders: Sequence[Path]) -> tuple[Installation, list[Path]]:
     import ray
 
-    from marksheet.pipeline.cluster_pool import last_line, only_on
+    from marksheet.pipeline.cluster.pool import last_line, only_on
 
     task: Any = ray.remote(_look_around)
     asked = task.options(num_cpus=0, max_retries=0, scheduling_strategy=only_on(node))

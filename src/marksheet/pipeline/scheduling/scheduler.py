@@ -18,7 +18,7 @@ from marksheet.analysis.timetable import next_due
 from marksheet.errors import MarksheetError, UsageError
 from marksheet.hashing import digest
 from marksheet.pipeline.lifecycle import open_store
-from marksheet.pipeline.scheduled_flow import cover, covered_until, scheduled
+from marksheet.pipeline.scheduling.scheduled_flow import cover, covered_until, scheduled
 from marksheet.pipeline.terminal import Terminal
 from marksheet.progress import Progress
 from marksheet.settings import ScheduleSettings, read_params

@@ -6,11 +6,11 @@ from typing import Any
 from marksheet.backends.devices import choose_device
 from marksheet.backends.kinds import SPEED_ARGUMENTS, loads_files
 from marksheet.errors import ModelError
-from marksheet.pipeline.checkpoints import finished_checkpoints, is_glob, step_of
-from marksheet.pipeline.cluster import Cluster
-from marksheet.pipeline.locating import Located, locate
-from marksheet.pipeline.model_files import is_adapter, read_json
-from marksheet.pipeline.parameter_count import count_parameters
+from marksheet.pipeline.cluster.joining import Cluster
+from marksheet.pipeline.models.checkpoints import finished_checkpoints, is_glob, step_of
+from marksheet.pipeline.models.locating import Located, locate
+from marksheet.pipeline.models.model_files import is_adapter, read_json
+from marksheet.pipeline.models.parameter_count import count_parameters
 from marksheet.settings import ModelSettings
 from marksheet.store.results import Subject
 from marksheet.store.runs import ModelPin

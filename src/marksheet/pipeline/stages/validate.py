@@ -1,7 +1,7 @@
 """The `validate` stage. Findings are its output, errors too, so that one failure stays local."""
 
 from marksheet.pipeline.handoffs import Fetched, Handoffs, Validated
-from marksheet.pipeline.papers import load_material
+from marksheet.pipeline.stages.papers import load_material
 from marksheet.progress import Progress
 from marksheet.validation.suites import validate as run_suite
 from marksheet.workspace import Workspace

@@ -11,9 +11,9 @@ import psutil
 
 from marksheet.pipeline.handoffs import Evaluated, Handoffs, Plan
 from marksheet.pipeline.lifecycle import current_run
-from marksheet.pipeline.process_trees import end_trees
+from marksheet.pipeline.processes.stalling import StallWatch
+from marksheet.pipeline.processes.trees import end_trees
 from marksheet.pipeline.request import Request
-from marksheet.pipeline.stalling import StallWatch
 from marksheet.store.runs import Failure
 from marksheet.workspace import Workspace
 
@@ -35,7 +35,7 @@ def evaluate(workspace: Workspace, key: str) -> None:
     fresh.save(handoffs.evaluating(key))
     request = Request.of(plan.run.params, plan.run.flags)
     worker = subprocess.Popen(
-        [sys.executable, "-P", "-m", "marksheet.pipeline.worker", key], cwd=workspace.root
+        [sys.executable, "-P", "-m", "marksheet.pipeline.scoring.worker", key], cwd=workspace.root
     )
     process = psutil.Process(worker.pid)
     try:

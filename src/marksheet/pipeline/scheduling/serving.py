@@ -54,7 +54,7 @@ class _Part:
     def start(self) -> None:
         # In a session of its own, so that Ctrl-C reaches only us and the parts stop in order.
         self.process = subprocess.Popen(
-            [*_PYTHON, "marksheet.pipeline.tether", *self.command],
+            [*_PYTHON, "marksheet.pipeline.processes.tether", *self.command],
             cwd=self.workspace.root,
             stdin=subprocess.PIPE,
             stdout=self.output,
@@ -98,7 +98,9 @@ def serve(
             parts.append(running.enter_context(_Part("dashboard", dashboard, workspace, log)))
         # Prefect's own lines still go to its server; ours say what a reader needs.
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-        scheduler = _Part("scheduler", [*_PYTHON, "marksheet.pipeline.scheduler"], workspace, None)
+        scheduler = _Part(
+            "scheduler", [*_PYTHON, "marksheet.pipeline.scheduling.scheduler"], workspace, None
+        )
         parts.append(running.enter_context(scheduler))
         _watch(workspace, parts, stop, progress)
         progress.say("Stopping.")

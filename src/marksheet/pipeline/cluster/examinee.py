@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from marksheet.backends.spec import ScoringPath
-from marksheet.pipeline.chunking import Answered, Chunk
-from marksheet.pipeline.cluster import Cluster
-from marksheet.pipeline.examinee import Examinee
+from marksheet.pipeline.cluster.joining import Cluster
 from marksheet.pipeline.installations import Admission, Installation
+from marksheet.pipeline.scoring.chunking import Answered, Chunk
+from marksheet.pipeline.scoring.examinee import Examinee
 from marksheet.store.results import Environment
 
 if TYPE_CHECKING:
-    from marksheet.pipeline.cluster_pool import ClusterPool
+    from marksheet.pipeline.cluster.pool import ClusterPool
 
 
 @dataclass
@@ -26,7 +26,7 @@ class ClusterExaminee(Examinee):
     @cached_property
     def _pool(self) -> "ClusterPool":
         self.resources.enter_context(self.cluster.joined())
-        from marksheet.pipeline.cluster_pool import ClusterPool
+        from marksheet.pipeline.cluster.pool import ClusterPool
 
         pin = self.pin
         named = {"id": self._absolute(pin.id), "adapter": self._absolute(pin.adapter)}
@@ -66,13 +66,13 @@ class ClusterExaminee(Examinee):
         return Environment(device=self.pin.device, libraries=self._admission.first[1].libraries)
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        from marksheet.pipeline.cluster_pool import Shard
+        from marksheet.pipeline.cluster.pool import Shard
 
         [(_, answer)] = self._pool.run(iter([Shard("call", (method, arguments, options))]))
         return answer
 
     def answer_each(self, chunks: Iterator[Chunk]) -> Iterator[Answered]:
-        from marksheet.pipeline.cluster_pool import Shard
+        from marksheet.pipeline.cluster.pool import Shard
 
         for shard, answered in self._pool.run(Shard("answer", (chunk,)) for chunk in chunks):
             yield replace(answered, chunk=shard.arguments[0])

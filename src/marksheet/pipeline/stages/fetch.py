@@ -20,10 +20,15 @@ from marksheet.datasets import (
 from marksheet.datasets.workspace_copy import ITEMS_FILE, SOURCE_FILE
 from marksheet.errors import DataError, UsageError
 from marksheet.hashing import digest, file_digest
-from marksheet.pipeline.data_versions import DataVersions, file_hashes, locked_hash, matches_listing
 from marksheet.pipeline.handoffs import Fetched, Handoffs, HeldDataset, OpenRun
 from marksheet.pipeline.lifecycle import open_store
 from marksheet.pipeline.request import Request, mirror_folder
+from marksheet.pipeline.stages.data_versions import (
+    DataVersions,
+    file_hashes,
+    locked_hash,
+    matches_listing,
+)
 from marksheet.progress import Progress
 from marksheet.tasks.benchmark import OwnFile
 from marksheet.workspace import Workspace

@@ -11,9 +11,9 @@ from marksheet.backends.spec import Likelihood, Pair, Written
 from marksheet.datasets import Item
 from marksheet.errors import ModelError
 from marksheet.hashing import digest
-from marksheet.pipeline.chunking import Chunker, Method, Unit
-from marksheet.pipeline.examinee import Examinee
-from marksheet.pipeline.saved_answers import SavedAnswers
+from marksheet.pipeline.scoring.chunking import Chunker, Method, Unit
+from marksheet.pipeline.scoring.examinee import Examinee
+from marksheet.pipeline.scoring.saved_answers import SavedAnswers
 from marksheet.tasks.grading import ALL_TIE, Reply, options_all_tie
 from marksheet.tasks.prompts import Prompt
 

@@ -9,18 +9,18 @@ from functools import partial
 from pathlib import Path
 
 from marksheet.errors import DataError, HubUnreachableError, MarksheetError, explain_crash
-from marksheet.pipeline.chunking import CHARACTERS_PER_WRITTEN_TOKEN
-from marksheet.pipeline.cluster import Cluster, ClusterUnreachableError
-from marksheet.pipeline.cluster_examinee import ClusterExaminee
-from marksheet.pipeline.evaluate import account_so_far
+from marksheet.pipeline.cluster.examinee import ClusterExaminee
+from marksheet.pipeline.cluster.joining import Cluster, ClusterUnreachableError
 from marksheet.pipeline.events import quiet_libraries
-from marksheet.pipeline.examinee import Examinee
 from marksheet.pipeline.handoffs import Handoffs, Job, Plan
-from marksheet.pipeline.marking import derive_result, score_result
-from marksheet.pipeline.papers import Paper, Papers
-from marksheet.pipeline.pins import SERVED
-from marksheet.pipeline.plan import find_job
+from marksheet.pipeline.models.pins import SERVED
 from marksheet.pipeline.request import Request
+from marksheet.pipeline.scoring.chunking import CHARACTERS_PER_WRITTEN_TOKEN
+from marksheet.pipeline.scoring.examinee import Examinee
+from marksheet.pipeline.scoring.marking import derive_result, score_result
+from marksheet.pipeline.stages.evaluate import account_so_far
+from marksheet.pipeline.stages.papers import Paper, Papers
+from marksheet.pipeline.stages.plan import find_job
 from marksheet.progress import Progress
 from marksheet.store.runs import Failure
 from marksheet.store.store import Store

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from marksheet.atomic import write_text
 from marksheet.errors import DataError, HubUnreachableError, ModelError
-from marksheet.pipeline.checkpoints import check_age
-from marksheet.pipeline.cluster import Cluster, ClusterUnreachableError
+from marksheet.pipeline.cluster.joining import Cluster, ClusterUnreachableError
 from marksheet.pipeline.handoffs import Fetched, Handoffs, Job, ModelPlan, OpenRun, Plan, Validated
-from marksheet.pipeline.papers import Paper, Papers
-from marksheet.pipeline.pins import SERVED, pin_model
+from marksheet.pipeline.models.checkpoints import check_age
+from marksheet.pipeline.models.pins import SERVED, pin_model
 from marksheet.pipeline.request import Request
+from marksheet.pipeline.stages.papers import Paper, Papers
 from marksheet.progress import Progress
 from marksheet.settings import read_params
 from marksheet.store.archive import Archive

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from marksheet.pipeline.process_trees import with_descendants
+from marksheet.pipeline.processes.trees import with_descendants
 
 # Between two looks. More than retries, heartbeats and log lines move; less than any download.
 _BUSY_BYTES = 1_000_000

@@ -13,7 +13,7 @@ from typing import NoReturn
 import psutil
 
 from marksheet.errors import ExitCode, MarksheetError
-from marksheet.pipeline.process_trees import adopt_orphans, end_trees, ended_if_we_die, is_alive
+from marksheet.pipeline.processes.trees import adopt_orphans, end_trees, ended_if_we_die, is_alive
 
 
 class TimedOutError(MarksheetError):

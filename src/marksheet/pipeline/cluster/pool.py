@@ -12,8 +12,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from marksheet.backends.spec import ScoringPath
 from marksheet.errors import MarksheetError, ModelError
-from marksheet.pipeline.cluster import Node, Seat, live_nodes, seats
-from marksheet.pipeline.cluster_worker import ClusterWorker
+from marksheet.pipeline.cluster.joining import Node, Seat, live_nodes, seats
+from marksheet.pipeline.cluster.worker import ClusterWorker
 from marksheet.pipeline.installations import Admission
 from marksheet.progress import Progress
 from marksheet.settings import ModelSettings

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-from marksheet.pipeline.process_trees import end_trees, with_descendants
+from marksheet.pipeline.processes.trees import end_trees, with_descendants
 
 _GRACE_SECONDS = 45
 

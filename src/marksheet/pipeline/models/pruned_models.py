@@ -9,10 +9,10 @@ from marksheet.atomic import write_text
 from marksheet.backends.devices import choose_device
 from marksheet.backends.kinds import loads_files
 from marksheet.errors import UsageError
-from marksheet.pipeline.calibration_text import calibration_pools, in_turn
-from marksheet.pipeline.checkpoints import is_glob
-from marksheet.pipeline.locating import locate
-from marksheet.pipeline.model_files import is_adapter, read_json
+from marksheet.pipeline.models.calibration_text import calibration_pools, in_turn
+from marksheet.pipeline.models.checkpoints import is_glob
+from marksheet.pipeline.models.locating import locate
+from marksheet.pipeline.models.model_files import is_adapter, read_json
 from marksheet.pipeline.request import Request, mirror_folder
 from marksheet.progress import Progress
 from marksheet.pruning.amount import Amount

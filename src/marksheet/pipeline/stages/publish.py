@@ -12,10 +12,10 @@ from marksheet.analysis.review import recorded, review
 from marksheet.analysis.scores import score_entry
 from marksheet.atomic import write_text
 from marksheet.hashing import digest
-from marksheet.pipeline.data_versions import locked_hash
 from marksheet.pipeline.handoffs import Evaluated, Handoffs, Job, Plan
 from marksheet.pipeline.lifecycle import close_run
 from marksheet.pipeline.request import Request
+from marksheet.pipeline.stages.data_versions import locked_hash
 from marksheet.progress import Progress
 from marksheet.store.runs import STARTER_PREFIX, DatasetVersion, Entry, Failure, Manifest
 from marksheet.store.store import Store

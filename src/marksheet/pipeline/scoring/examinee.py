@@ -13,11 +13,11 @@ from marksheet.backends.kinds import TRANSFORMERS_BACKENDS
 from marksheet.backends.spec import ModelSpec, Scorer, ScoringPath
 from marksheet.errors import ModelError
 from marksheet.hashing import digest
-from marksheet.pipeline.chunking import Answered, Chunk, Speed, chunk_characters
 from marksheet.pipeline.installations import library_versions
-from marksheet.pipeline.locating import Located, locate
-from marksheet.pipeline.papers import Paper
-from marksheet.pipeline.pins import SERVED
+from marksheet.pipeline.models.locating import Located, locate
+from marksheet.pipeline.models.pins import SERVED
+from marksheet.pipeline.scoring.chunking import Answered, Chunk, Speed, chunk_characters
+from marksheet.pipeline.stages.papers import Paper
 from marksheet.progress import Progress
 from marksheet.settings import ModelSettings
 from marksheet.store.results import Environment

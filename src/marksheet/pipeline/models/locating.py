@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from marksheet.errors import ModelError
-from marksheet.pipeline.model_files import HashCache, ModelFiles, loaded_files
+from marksheet.pipeline.models.model_files import HashCache, ModelFiles, loaded_files
 from marksheet.workspace import Workspace
 
 
@@ -40,7 +40,7 @@ def locate(workspace: Workspace, id: str, revision: str | None, *, with_code: bo
         files = files_in(folder, id, with_code=with_code)
         return Located(id, files, folder.joinpath, lambda name: cache.sha256(folder / name))
 
-    from marksheet.pipeline.hub import HubModel, is_hub_id
+    from marksheet.pipeline.models.hub import HubModel, is_hub_id
 
     if not is_hub_id(id):
         raise ModelError(

@@ -7,9 +7,9 @@ from typing import Any
 
 from marksheet.backends.devices import choose_device
 from marksheet.backends.spec import ScoringPath
-from marksheet.pipeline.chunking import Answered, Chunk
-from marksheet.pipeline.examinee import Examinee
 from marksheet.pipeline.installations import Installation
+from marksheet.pipeline.scoring.chunking import Answered, Chunk
+from marksheet.pipeline.scoring.examinee import Examinee
 from marksheet.settings import ModelSettings
 from marksheet.store.runs import ModelPin
 from marksheet.workspace import Workspace

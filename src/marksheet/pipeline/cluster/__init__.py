@@ -1,0 +1,1 @@
+"""Scoring on the workers of a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Child processes that can be stopped, and that never outlive their parent."""

@@ -1,0 +1,1 @@
+"""`marksheet serve`, and the runs that it starts."""

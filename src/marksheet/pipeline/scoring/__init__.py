@@ -1,0 +1,1 @@
+"""The process that loads one model and puts its papers to it."""
