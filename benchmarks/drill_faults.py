@@ -20,9 +20,9 @@ from benchmarks.drill_checks import (
     view_rows,
 )
 from benchmarks.drill_setup import Prepared
-from benchmarks.drill_site import COMMANDS, Site, expect, runs_module
+from benchmarks.drill_site import COMMANDS, Site, expect
 from marksheet.pipeline.processes.trees import is_alive
-from tests.processes import free_port, wait_for
+from tests.processes import free_port, runs_module, wait_for
 
 Fault = Callable[[Site, Prepared], dict]
 _REFUSAL = "Another run is going on"

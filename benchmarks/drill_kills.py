@@ -9,8 +9,9 @@ import psutil
 
 from benchmarks.drill_checks import check_all_ended, check_intact, check_next_run
 from benchmarks.drill_setup import Prepared
-from benchmarks.drill_site import COMMANDS, STAGES, Command, Site, expect, runs_module
+from benchmarks.drill_site import COMMANDS, STAGES, Command, Site, expect
 from marksheet.pipeline.processes.trees import end_trees
+from tests.processes import runs_module
 
 _STAGE, _WORKER = "marksheet.pipeline.stage", "marksheet.pipeline.scoring.worker"
 _OF_DVC = ("fetch", "validate", "plan", "evaluate", "publish")
@@ -54,7 +55,7 @@ class Kill:
     def __call__(self, site: Site, prepared: Prepared) -> dict:
         self._give_work(site)
         command = site.start(*COMMANDS[self.command])
-        if (hit := self._strike(command, prepared.costs)) is None:
+        if (hit := self._strike(site, command, prepared.costs)) is None:
             return {"missed": True}
         facts, tree, must_be_listed = hit
         code = command.wait()
@@ -80,7 +81,7 @@ class Kill:
         if self.stage == "validate":
             site.remove(".marksheet/stages/validate.json")
 
-    def _strike(self, command: Command, costs: dict[str, float]) -> tuple | None:
+    def _strike(self, site: Site, command: Command, costs: dict[str, float]) -> tuple | None:
         """None if the command ended first."""
         if not command.reach(self.stage):
             return None
@@ -102,7 +103,7 @@ class Kill:
                 own = [process for process in tree[1:] if runs_module(process, "dvc")]
             if self.victim == "stage" and not own:
                 continue
-            listed = _is_past_the_border(command, stage, own)
+            listed = _is_past_the_border(site, command, stage)
             with suppress(psutil.NoSuchProcess):
                 if self.victim == "tree":
                     end_trees(tree)
@@ -112,9 +113,8 @@ class Kill:
         return None
 
 
-def _is_past_the_border(command: Command, stage: str, own: list[psutil.Process]) -> bool:
+def _is_past_the_border(site: Site, command: Command, stage: str) -> bool:
     """From where docs/faults.md promises that a killed run is listed."""
     if not command.bare:
         return "Starting the flow" in command.said
-    at_work = len(own) > 1
-    return stage == "publish" or (at_work and stage != "fetch")
+    return stage != "fetch" or (site.root / ".marksheet" / "open_run.json").exists()

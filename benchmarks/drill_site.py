@@ -159,10 +159,3 @@ class Command:
             return self.process.wait(PATIENCE)
         except psutil.TimeoutExpired:
             raise BrokenPromiseError(f"the command hangs in {self.stage}") from None
-
-
-def runs_module(process: psutil.Process, *modules: str) -> bool:
-    try:
-        return bool(set(modules) & set(process.cmdline()))
-    except psutil.Error:
-        return False

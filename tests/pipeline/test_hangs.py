@@ -3,17 +3,21 @@
 import os
 import subprocess
 import sys
-import time
+from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.processes.stalling import StallWatch
+from marksheet.pipeline.dvc_project import DvcProject
+from marksheet.pipeline.locking import stage_lock
+from marksheet.pipeline.processes import stalling
+from marksheet.pipeline.processes.supervision import TimedOutError
 from marksheet.pipeline.processes.trees import end_trees, is_alive
 from tests.inbox import inbox as inbox
 from tests.processes import prefect_server as prefect_server
-from tests.processes import wait_for
+from tests.processes import runs_module, wait_for
 
 # Python runs this as it starts. Importing the named module starts a daemon, and then spins in C
 # code that holds the interpreter's lock and heeds no signal but a kill.
@@ -49,7 +53,10 @@ def hung_ids(space):
 
 
 def still_hung(space):
-    found = [psutil.Process(pid) for pid in hung_ids(space) if psutil.pid_exists(pid)]
+    found = []
+    for pid in hung_ids(space):
+        with suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(pid))
     return list(filter(is_alive, found))
 
 
@@ -94,6 +101,27 @@ def test_a_model_that_shows_no_progress_is_stopped(space, hang_in, tiny_models):
     assert "no progress for 8 s" in reason
 
 
+def test_dvc_itself_is_stopped_if_it_hangs_while_no_stage_is_at_work(space, hang_in, monkeypatch):
+    for name, value in hang_in("dvc").items():
+        monkeypatch.setenv(name, value)
+    at_work, looks = stage_lock(space.workspace), []
+
+    def clock():
+        """An hour passes between two looks. The stage ends a few looks after `dvc` has hung."""
+        looks.append(bool(hung_ids(space)))
+        if looks[-1] and sum(looks) == 3:
+            at_work.__exit__(None, None, None)
+        return 3600 * len(looks)
+
+    monkeypatch.setattr("marksheet.pipeline.dvc_project.time", SimpleNamespace(monotonic=clock))
+    at_work.__enter__()
+    project = DvcProject(space.workspace, [], has_remote=False, patience=60)
+    with pytest.raises(TimedOutError, match="`dvc` was stopped after 60 s"):
+        project.run("repro", progress=space.told)
+    assert sum(looks) > 3
+    wait_for(lambda: hung_ids(space)[1] not in [process.pid for process in still_hung(space)])
+
+
 @pytest.mark.parametrize("victim", ["dvc", "supervisor"])
 def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
     space.configure({"m": "./absent"})
@@ -105,7 +133,8 @@ def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
         stage = psutil.Process(wait_for(lambda: hung_ids(space))[1])
         if victim == "supervisor":
             # Its guard sees a new process within a moment, and must have seen the daemon.
-            [guard] = [p for p in stage.parent().children() if "process_trees" in str(p.cmdline())]
+            siblings, module = stage.parent().children, is_alive.__module__
+            [guard] = wait_for(lambda: [p for p in siblings() if runs_module(p, module)])
             waits = guard.num_ctx_switches().voluntary
             wait_for(lambda: guard.num_ctx_switches().voluntary > waits + 20)
         (dvc if victim == "dvc" else stage.parent()).kill()
@@ -124,16 +153,16 @@ def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
         ("sum(range(10**6))", False),
     ],
 )
-def test_saving_downloading_and_loading_are_progress(tmp_path, action, advances):
+def test_saving_downloading_and_loading_are_progress(tmp_path, monkeypatch, action, advances):
     (tmp_path / "progress").mkdir()
     script = f"print(flush=True); input(); {action}; print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with psutil.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as worker:
         worker.stdout.readline()
-        watch = StallWatch(worker, tmp_path / "progress")
+        monkeypatch.setattr(stalling, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+        watch = stalling.StallWatch(worker, tmp_path / "progress")
         worker.stdin.write(b"\n")
         worker.stdout.readline()
-        asked = time.monotonic()
-        idle = watch.idle_seconds()
-        assert (idle <= time.monotonic() - asked) == advances
+        clock.monotonic = lambda: 10
+        assert watch.idle_seconds() == (0 if advances else 10)
         worker.stdin.write(b"\n")

@@ -16,6 +16,7 @@ from marksheet.pipeline import lifecycle
 from marksheet.pipeline.dvc_state import keep_lock_file, mend_dvc_state, path_holders
 from marksheet.pipeline.embedded_server import sound_database
 from marksheet.pipeline.handoffs import Driver, Handoffs, ProcessId
+from marksheet.pipeline.stage import aims_at_publish
 from marksheet.pipeline.stages.data_versions import locked_hash
 from marksheet.store.runs import Flags
 
@@ -77,10 +78,77 @@ def test_a_bare_dvc_repro_keeps_the_workspace_between_its_stages(space, bystande
     with busy, lifecycle.exclusive(space.workspace):
         pass
     assert lifecycle.settle_dead_run(space.workspace) is None
+    # Not even for an instant, in which it would refuse that run's next stage.
+    assert not (space.workspace.state / "run.lock").exists()
     bystander.kill()
     bystander.wait()
     assert lifecycle.settle_dead_run(space.workspace) == run
     assert space.sql("SELECT status FROM runs") == [("interrupted",)]
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_live_run_is_told_from_a_killed_one_without_the_lock(space, bystander, bare):
+    space.configure({"m": "./absent"})
+    assert not lifecycle.is_going_on(space.workspace)
+    run = lifecycle.prepare_run(space.workspace, Flags())
+    assert run.opened_by.pid == os.getpid()
+    # The stage that opened a bare run has ended, and its number is now this process's.
+    opener = ProcessId(pid=os.getpid(), started=0) if bare else ProcessId.of(bystander)
+    lifecycle.open_run(space.workspace, run.model_copy(update={"opened_by": opener}))
+    dvc = ProcessId.of(bystander) if bare else None
+    Driver(dvc=dvc, stage=None).save(Handoffs(space.workspace).driver)
+    assert lifecycle.is_going_on(space.workspace)
+    bystander.kill()
+    bystander.wait()
+    assert not lifecycle.is_going_on(space.workspace)
+    assert not (space.workspace.state / "run.lock").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "stage", "is_listed"),
+    [
+        ("dvc repro", None, True),
+        ("python -m dvc --cd there repro --force -k", None, True),
+        ("dvc repro plan publish", None, True),
+        ("dvc repro -f validate", None, False),
+        ("dvc exp run validate", None, False),
+        ("dvc repro validate", "fetch", True),
+        # The stage of a dry run, which is no run.
+        (None, "fetch", False),
+    ],
+)
+def test_a_dvc_repro_that_ended_short_of_its_aim_is_listed(space, command, stage, is_listed):
+    space.configure({"m": "./absent"})
+    lifecycle.open_bare_run(space.workspace, space.told)
+    gone = ProcessId(pid=os.getpid(), started=0) if command else None
+    driver = Driver(dvc=gone, stage=stage, to_the_end=aims_at_publish((command or "").split()))
+    driver.save(Handoffs(space.workspace).driver)
+    lifecycle.settle_dead_run(space.workspace)
+    assert space.sql("SELECT status FROM runs") == [("interrupted",)] * is_listed
+    assert lifecycle.current_run(space.workspace) is None
+
+
+@pytest.mark.parametrize("command", ["run", "serve"])
+def test_a_missing_dvc_yaml_is_told_before_prefect_starts(space, command):
+    space.configure({"m": "./absent"}, schedule={"cron": "0 2 * * *"})
+    (space.root / "dvc.yaml").unlink()
+    ended = space.cli(command)
+    assert (ended.code, "There is no dvc.yaml" in ended.err) == (2, True)
+    assert not list(space.workspace.state.glob("prefect*"))
+
+
+def test_nothing_slow_is_imported_before_a_run_is_open(space):
+    space.configure({"m": "./absent"})
+    script = """
+import os, sys
+from marksheet.cli import main
+from marksheet.pipeline import lifecycle
+lifecycle.reserved = lambda *_: (print(*sys.modules, flush=True), os._exit(0))
+main(["run"])
+"""
+    imported = set(space.shell("python", "-c", script).out.split())
+    assert "marksheet.pipeline.launch" in imported
+    assert not imported & {"duckdb", "pyarrow", "scipy", "prefect", "torch", "dvc"}
 
 
 @pytest.mark.parametrize(

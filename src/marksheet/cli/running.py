@@ -79,7 +79,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Score what changed, store it and judge it."""
-    from marksheet.cli import printing
     from marksheet.pipeline.request import DATA_VARIABLE
     from marksheet.store.runs import Flags
 
@@ -110,6 +109,9 @@ def run(
 
     gate = gate or strict
     review = launch(workspace, flags, gate=gate, backfill=backfill)
+    # Only now, since the run must be open before anything slow is imported.
+    from marksheet.cli import printing
+
     if as_json:
         print(review.model_dump_json(indent=1))
     else:

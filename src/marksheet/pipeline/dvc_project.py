@@ -1,5 +1,6 @@
 """The workspace as a DVC project: its stages, its remote, and running `dvc` in it."""
 
+import math
 import os
 import selectors
 import signal
@@ -16,6 +17,8 @@ import psutil
 from marksheet.errors import DISK_FULL, ExitCode, MarksheetError, UsageError, tells_of_full_disk
 from marksheet.pipeline.dvc_state import mend_dvc_state
 from marksheet.pipeline.events import FLOW_VARIABLE, Event
+from marksheet.pipeline.locking import is_stage_at_work
+from marksheet.pipeline.processes.supervision import TimedOutError
 from marksheet.pipeline.processes.trees import end_trees, ended_if_we_die
 from marksheet.progress import Progress
 from marksheet.scaffold import prepare_dvc
@@ -29,21 +32,27 @@ class DvcCommandError(MarksheetError):
     """It ended with no explanation of ours, so trying again may help."""
 
 
+def require_dvc_yaml(workspace: Workspace) -> None:
+    if not (workspace.root / "dvc.yaml").exists():
+        raise UsageError("There is no dvc.yaml here. `marksheet init` adds what is missing.")
+
+
 @dataclass(frozen=True)
 class DvcProject:
     workspace: Workspace
     # In the order in which they run.
     stages: list[str]
     has_remote: bool
+    # How long `dvc` may go on while no stage is at work. A stage keeps its own limit.
+    patience: float = math.inf
 
     @classmethod
-    def of(cls, workspace: Workspace) -> "DvcProject":
+    def of(cls, workspace: Workspace, patience: float = math.inf) -> "DvcProject":
         import networkx
         from dvc.exceptions import DvcException
         from dvc.repo import Repo
 
-        if not (workspace.root / "dvc.yaml").exists():
-            raise UsageError("There is no dvc.yaml here. `marksheet init` adds what is missing.")
+        require_dvc_yaml(workspace)
         prepare_dvc(workspace)
         mend_dvc_state(workspace)
         try:
@@ -53,7 +62,7 @@ class DvcProject:
                 order = networkx.lexicographical_topological_sort(
                     index.graph.reverse(), written.get
                 )
-                return cls(workspace, [stage.addressing for stage in order], bool(remote))
+                return cls(workspace, [stage.addressing for stage in order], bool(remote), patience)
         except DvcException as error:
             cause = f": {error.__cause__}" if error.__cause__ else ""
             raise UsageError(f"DVC cannot read the pipeline. {error}{cause}") from None
@@ -102,7 +111,7 @@ class DvcProject:
         complaints: deque[str] = deque(maxlen=2)
         try:
             with ended_if_we_die(dvc.pid), self.workspace.log.open("a", buffering=1) as log:
-                for line in _lines(process):
+                for line in self._lines(process):
                     if (event := Event.within(line)) is None:
                         log.write(f"{line}\n")
                         complaints += [line.strip()] if line.startswith("ERROR") else []
@@ -129,20 +138,23 @@ class DvcProject:
                 raise MarksheetError(DISK_FULL)
             raise DvcCommandError(f"`dvc {' '.join(arguments)}` failed. {said}")
 
-
-def _lines(process: subprocess.Popen[bytes]) -> Iterator[str]:
-    """Until it ends. Never blocks for long, so that a time-out can reach this thread."""
-    assert process.stdout is not None
-    pending = b""
-    with selectors.DefaultSelector() as selector:
-        selector.register(process.stdout, selectors.EVENT_READ)
-        while True:
-            ready = selector.select(timeout=0.5)
-            chunk = os.read(process.stdout.fileno(), 65536) if ready else b""
-            *whole, pending = (pending + chunk).split(b"\n")
-            yield from (line.decode(errors="replace") for line in whole)
-            if not chunk and (ready or process.poll() is not None):
-                break
-    process.wait()
-    if pending:
-        yield pending.decode(errors="replace")
+    def _lines(self, process: subprocess.Popen[bytes]) -> Iterator[str]:
+        """Until it ends. Never blocks for long, so that a time-out can reach this thread."""
+        assert process.stdout is not None
+        pending, at_work = b"", time.monotonic()
+        with selectors.DefaultSelector() as selector:
+            selector.register(process.stdout, selectors.EVENT_READ)
+            while True:
+                ready = selector.select(timeout=0.5)
+                chunk = os.read(process.stdout.fileno(), 65536) if ready else b""
+                *whole, pending = (pending + chunk).split(b"\n")
+                yield from (line.decode(errors="replace") for line in whole)
+                if not chunk and (ready or process.poll() is not None):
+                    break
+                if is_stage_at_work(self.workspace):
+                    at_work = time.monotonic()
+                elif time.monotonic() - at_work > self.patience:
+                    raise TimedOutError("dvc", self.patience)
+        process.wait()
+        if pending:
+            yield pending.decode(errors="replace")

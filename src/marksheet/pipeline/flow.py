@@ -27,7 +27,7 @@ from marksheet.settings import parse_params
 from marksheet.store.runs import Flags
 from marksheet.workspace import Workspace
 
-# A stage keeps its own time limit. Prefect's, a little later, is for a `dvc` that hangs itself.
+# A stage keeps its own time limit. The flow's, a little later, is for a `dvc` that hangs itself.
 _SECONDS_OF_GRACE = 120
 # `marksheet run` puts its terminal here; a flow that Prefect starts has only its logs.
 READER: ContextVar[Progress | None] = ContextVar("reader", default=None)
@@ -165,9 +165,9 @@ def nightly(
     with lifecycle.exclusive(here):
         try:
             run = lifecycle.prepare_run(here, flags)
-            project = DvcProject.of(here)
-            lifecycle.open_run(here, run)
             seconds = parse_params(run.params).settings.timeouts.stage
+            project = DvcProject.of(here, patience=seconds + _SECONDS_OF_GRACE)
+            lifecycle.open_run(here, run)
             _run_stages(project, run, seconds)
             judged = _limited(seconds, "gate", judge, here, run)
         except Exception as raised:

@@ -41,6 +41,16 @@ class Driver(Record):
     dvc: ProcessId | None
     # None between two stages.
     stage: str | None
+    # False for `dvc repro STAGE`, which stops short of `publish` on purpose.
+    to_the_end: bool = False
+
+    @property
+    def live_dvc(self) -> psutil.Process | None:
+        return self.dvc.find() if self.dvc else None
+
+    @property
+    def has_work_left(self) -> bool:
+        return self.to_the_end or self.stage is not None
 
 
 class OpenRun(Record):
@@ -56,8 +66,9 @@ class OpenRun(Record):
     # For models that have no files here: each `marksheet run` scores them anew.
     nonce: str
     notes: list[str] = []
-    # Set while it only holds the place of the run that this process is starting Prefect for.
-    reserved_by: ProcessId | None = None
+    opened_by: ProcessId | None = None
+    # It only holds the place of the run that its process is starting Prefect for.
+    reserved: bool = False
 
     @property
     def trial(self) -> bool:

@@ -1,26 +1,32 @@
-"""Starts the flow from a terminal, on the user's Prefect server or on one of its own."""
+"""Starts the flow from a terminal, on the user's Prefect server or on one of its own.
+
+What is slow to import waits until the run is open, since a kill before that leaves no trace.
+"""
 
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
-from marksheet.analysis.review import Review
 from marksheet.errors import MarksheetError, explain_crash
 from marksheet.pipeline import lifecycle
-from marksheet.pipeline.backfill import backfill_flags
+from marksheet.pipeline.dvc_project import require_dvc_yaml
 from marksheet.pipeline.embedded_server import embedded_server
 from marksheet.pipeline.events import quiet_libraries
 from marksheet.pipeline.handoffs import OpenRun
-from marksheet.pipeline.notifying import notify_of_error
 from marksheet.progress import Progress
 from marksheet.store.runs import Flags
 from marksheet.workspace import Workspace
 
+if TYPE_CHECKING:
+    from marksheet.analysis.review import Review
 
-def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = False) -> Review:
+
+def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = False) -> "Review":
     # Before Prefect, so that a mistake is told at once.
     opened = lifecycle.prepare_run(workspace, flags)
+    require_dvc_yaml(workspace)
     # Else Python would end at once, and leave the stage and the embedded server running.
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) == signal.SIG_DFL:
@@ -34,11 +40,12 @@ def launch(workspace: Workspace, flags: Flags, *, gate: bool, backfill: bool = F
         if opened.replays:
             terminal.warn(f"{lifecycle.REPLAY_VARIABLE} is set: replaying run {opened.replays}.")
         with _prefect_server(workspace, opened, terminal):
+            from marksheet.pipeline.backfill import backfill_flags
             from marksheet.pipeline.flow import READER, RunEndedError, nightly
 
             READER.set(terminal)
 
-            def run(flags: Flags, gate: bool) -> Review:
+            def run(flags: Flags, gate: bool) -> "Review":
                 try:
                     return nightly(str(workspace.root), flags, gate, notify=not backfill)
                 except RunEndedError as ended:
@@ -67,6 +74,8 @@ def _prefect_server(workspace: Workspace, run: OpenRun, progress: Progress) -> I
             error = explain_crash(raised, workspace.log)
             lifecycle.end_run(workspace, error, "start")
             if run.announced:
+                from marksheet.pipeline.notifying import notify_of_error
+
                 notify_of_error(workspace, run.run_id, str(error), progress)
             raise error from None
         yield

@@ -67,7 +67,13 @@ def prepare_run(workspace: Workspace, flags: Flags) -> OpenRun:
     now = datetime.now(UTC)
     run_id = timed_id(now)
     return OpenRun(
-        run_id=run_id, nonce=run_id, started_at=now, params=params, flags=flags, replays=replays
+        run_id=run_id,
+        nonce=run_id,
+        started_at=now,
+        params=params,
+        flags=flags,
+        replays=replays,
+        opened_by=ProcessId.of(psutil.Process()),
     )
 
 
@@ -99,8 +105,7 @@ def _check_fixed_baseline(workspace: Workspace, request: Request, key: str) -> N
 def reserved(workspace: Workspace, run: OpenRun) -> Iterator[None]:
     """Stand in for the flow's run while Prefect starts, so that an end that early is listed too."""
     settle_open_run(workspace)
-    mine = run.model_copy(update={"reserved_by": ProcessId.of(psutil.Process())})
-    mine.save(Handoffs(workspace).open_run)
+    run.model_copy(update={"reserved": True}).save(Handoffs(workspace).open_run)
     try:
         yield
     except BaseException as raised:
@@ -111,7 +116,7 @@ def reserved(workspace: Workspace, run: OpenRun) -> Iterator[None]:
 
 def _is_reserved_here(workspace: Workspace) -> bool:
     run = current_run(workspace)
-    return bool(run and run.reserved_by == ProcessId.of(psutil.Process()))
+    return bool(run and run.reserved and run.opened_by and run.opened_by.pid == os.getpid())
 
 
 def open_run(workspace: Workspace, run: OpenRun) -> None:
@@ -155,6 +160,14 @@ def current_run(workspace: Workspace) -> OpenRun | None:
     return OpenRun.load_if_readable(Handoffs(workspace).open_run)
 
 
+def is_going_on(workspace: Workspace) -> bool:
+    """Whether the open run still has its process. It takes no lock, so it never refuses a run."""
+    if (run := current_run(workspace)) is None:
+        return False
+    driver = Driver.load_if_readable(Handoffs(workspace).driver)
+    return bool((run.opened_by and run.opened_by.find()) or (driver and driver.live_dvc))
+
+
 def close_run(workspace: Workspace) -> None:
     Handoffs(workspace).open_run.unlink(missing_ok=True)
     Handoffs(workspace).driver.unlink(missing_ok=True)
@@ -175,17 +188,18 @@ def end_run(workspace: Workspace, cause: BaseException, stage: str) -> None:
 
 def settle_open_run(workspace: Workspace) -> None:
     """For whoever has the workspace: a run that is still open has lost its process."""
-    driver = Driver.load_if_readable(Handoffs(workspace).driver)
-    abandon_run(workspace, "interrupted", _UNPUBLISHED, (driver and driver.stage) or "run")
+    run, driver = current_run(workspace), Driver.load_if_readable(Handoffs(workspace).driver)
+    # What is left is a dry run, or a `dvc repro STAGE` that ended as it was asked to.
+    if run and (run.asked or (driver and driver.dvc and driver.has_work_left)):
+        abandon_run(workspace, "interrupted", _UNPUBLISHED, (driver and driver.stage) or "run")
+    close_run(workspace)
 
 
 def abandon_run(
     workspace: Workspace, status: Literal["failed", "interrupted"], reason: str, stage: str = "run"
 ) -> None:
     """List the open run as what it came to, so that last night's is not taken for tonight's."""
-    run = current_run(workspace)
-    # `dvc repro STAGE` ends early on purpose, but never inside a stage.
-    if run is not None and (run.asked or stage != "run" or status == "failed"):
+    if run := current_run(workspace):
         open_store(workspace).publish(
             Manifest(
                 run_id=run.run_id,

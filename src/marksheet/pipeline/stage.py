@@ -13,7 +13,7 @@ from marksheet.pipeline.dvc_state import keep_lock_file, path_holders
 from marksheet.pipeline.events import FLOW_VARIABLE, quiet_libraries, report_error, under_flow
 from marksheet.pipeline.handoffs import Driver, Handoffs, ProcessId
 from marksheet.pipeline.locking import stage_lock
-from marksheet.pipeline.processes.supervision import KilledError, supervise
+from marksheet.pipeline.processes.supervision import MASTER_KILLED, KilledError, supervise
 from marksheet.progress import Progress
 from marksheet.settings import parse_params, read_params
 from marksheet.workspace import Workspace
@@ -33,7 +33,7 @@ def main() -> int:
 def _watch(workspace: Workspace, name: str) -> int:
     try:
         masters = _masters(workspace)
-        _enter(workspace, name, dvc := _bare_dvc(masters))
+        _enter(workspace, driver := _driver(name, masters))
         seconds = None if name.startswith("evaluate@") else _time_limit(workspace)
         code = supervise(name, lambda: _work(workspace, name), seconds, masters)
     except KilledError as killed:
@@ -48,7 +48,7 @@ def _watch(workspace: Workspace, name: str) -> int:
     if lifecycle.current_run(workspace) is None:
         lifecycle.close_run(workspace)
     elif code == ExitCode.DONE:
-        Driver(dvc=dvc, stage=None).save(Handoffs(workspace).driver)
+        driver.model_copy(update={"stage": None}).save(Handoffs(workspace).driver)
     return code
 
 
@@ -58,20 +58,35 @@ def _masters(workspace: Workspace) -> list[psutil.Process]:
     dvc = [process for process in above if process.pid in claimants]
     flow = [process for process in above if str(process.pid) == os.environ.get(FLOW_VARIABLE)]
     if (claimants and not dvc) or (under_flow() and not flow):
-        raise KilledError("The command that started it was killed.")
+        raise KilledError(MASTER_KILLED)
     return [*dvc, *flow]
 
 
-def _bare_dvc(masters: list[psutil.Process]) -> ProcessId | None:
-    return ProcessId.of(masters[0]) if masters and not under_flow() else None
+def _driver(name: str, masters: list[psutil.Process]) -> Driver:
+    if under_flow() or not masters:
+        return Driver(dvc=None, stage=name)
+    try:
+        dvc, command = ProcessId.of(masters[0]), masters[0].cmdline()
+    except psutil.NoSuchProcess:
+        raise KilledError(MASTER_KILLED) from None
+    return Driver(dvc=dvc, stage=name, to_the_end=aims_at_publish(command))
 
 
-def _enter(workspace: Workspace, name: str, dvc: ProcessId | None) -> None:
+def aims_at_publish(command: list[str]) -> bool:
+    """Whether a command line of `dvc` asks for the last stage. No flag of `repro` has a value."""
+    if "repro" not in command:
+        return False
+    targets = {word for word in command[command.index("repro") + 1 :] if word[:1] != "-"}
+    return not targets or bool(targets & {"publish", "dvc.yaml"})
+
+
+def _enter(workspace: Workspace, driver: Driver) -> None:
     earlier = Driver.load_if_readable(Handoffs(workspace).driver)
+    killed = earlier and earlier.has_work_left and not earlier.live_dvc
     # Before this stage's name hides that of one which was killed.
-    if not under_flow() and (name == "fetch" or (earlier and earlier.stage)):
+    if not under_flow() and (driver.stage == "fetch" or killed):
         lifecycle.settle_open_run(workspace)
-    Driver(dvc=dvc, stage=name).save(Handoffs(workspace).driver)
+    driver.save(Handoffs(workspace).driver)
     keep_lock_file(workspace)
 
 

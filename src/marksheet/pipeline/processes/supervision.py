@@ -15,6 +15,8 @@ import psutil
 from marksheet.errors import ExitCode, MarksheetError
 from marksheet.pipeline.processes.trees import adopt_orphans, end_trees, ended_if_we_die, is_alive
 
+MASTER_KILLED = "The command that started it was killed."
+
 
 class TimedOutError(MarksheetError):
     def __init__(self, name: str, seconds: float) -> None:
@@ -68,7 +70,7 @@ def _wait(name: str, child: int, seconds: float | None, masters: Sequence[psutil
                 raise KilledError(f"Its process ended early ({signal.strsignal(-code)}){cause}.")
             return code
         if not all(map(is_alive, masters)):
-            raise KilledError("The command that started it was killed.")
+            raise KilledError(MASTER_KILLED)
         if seconds is not None and time.monotonic() - started > seconds:
             raise TimedOutError(name, seconds)
         time.sleep(0.05)

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from marksheet.errors import MarksheetError, UsageError
 from marksheet.pipeline import lifecycle
+from marksheet.pipeline.dvc_project import require_dvc_yaml
 from marksheet.pipeline.embedded_server import sound_database
 from marksheet.pipeline.launch import check_reachable
 from marksheet.pipeline.notifying import ADDRESSES_VARIABLE, check_addresses, notify_of_error
@@ -112,6 +113,7 @@ def ready_to_serve(workspace: Workspace, progress: Progress) -> Iterator[None]:
     """Tell now what would otherwise show only at night, and keep a second `serve` out."""
     params = read_params(workspace.params)
     Request.of(params.text, Flags())
+    require_dvc_yaml(workspace)
     if params.settings.schedule is None:
         raise UsageError(
             "params.yaml has no `schedule`. For every item each night at 02:00, add:\n"
