@@ -54,6 +54,18 @@ def test_a_second_regression_is_new_while_the_first_stands(told, nights):
     assert told(range(1000, 1060))["title"].endswith("m partly recovered")
 
 
+@pytest.mark.parametrize("baseline", ["auto", "previous"])
+def test_a_further_drop_below_a_baseline_that_has_the_first_is_new(told, nights, baseline):
+    nights.models["m"]["baseline"] = baseline
+    told([]), told(range(40))
+    if baseline == "auto":
+        assert nights.space.cli("accept", "m").code == 0
+    again = told(range(80))
+    assert again["title"].endswith("m regressed")
+    assert "Still standing" not in again["message"]
+    assert "regressed" not in (told() or {"title": ""})["title"]
+
+
 def test_not_seeing_a_regression_is_no_recovery(told):
     told([]), told(range(0, 200, 8))
     assert told(limit=10) is None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.review import Review
@@ -37,8 +38,8 @@ def news_of(archive: Archive, run: Manifest, review: Review, models: Sequence[st
     rows = {_key(row): row for comparison in comparisons for row in comparison.rows}
     alarms = [_key(row) for comparison in comparisons for row in comparison.alarms]
     cleared = [key for key in known if key not in alarms and _clears(archive, told, rows.get(key))]
-    standing = [key for key in known if key not in cleared and _model(key) in models]
-    new = [key for key in alarms if key not in known]
+    new = [key for key in alarms if key not in known or _fell_again(archive, told, rows[key])]
+    standing = [key for key in known if key not in (*cleared, *new) and _model(key) in models]
     # A run of some models or benchmarks does not show that the others work again.
     narrowed = bool(run.flags.models or run.flags.benchmarks)
     failures = review.problems or (failed_before if narrowed else [])
@@ -93,12 +94,29 @@ def _clears(archive: Archive, told: Sequence[Notification], row: VerdictRow | No
     """Not seeing a drop is no recovery if the sample is smaller than the one that showed it."""
     if row is None or row.verdict == "not_comparable":
         return False
+    past = _last_alarm(archive, told, row)
+    return past is None or (row.n or 0) >= _SAME_SIZE * (past[1].n or 0)
+
+
+def _fell_again(archive: Archive, told: Sequence[Notification], row: VerdictRow) -> bool:
+    """The drop that people know of is in the baseline now, as after an accept: this is another."""
+    if row.verdict != "regressed" or row.baseline_model != row.model or not row.baseline_run_id:
+        return False
+    past = _last_alarm(archive, told, row)
+    return past is not None and past[0] <= archive.manifest(row.baseline_run_id).started_at
+
+
+def _last_alarm(
+    archive: Archive, told: Sequence[Notification], row: VerdictRow
+) -> tuple[datetime, VerdictRow] | None:
+    """The start and the row of the last run that people were told of and that had this alarm."""
     for notification in told:
         if archive.has_run(notification.run_id):
-            for past in archive.manifest(notification.run_id).verdicts:
+            run = archive.manifest(notification.run_id)
+            for past in run.verdicts:
                 if _key(past) == _key(row) and (past.floor_broken or past.verdict == "regressed"):
-                    return (row.n or 0) >= _SAME_SIZE * (past.n or 0)
-    return True
+                    return run.started_at, past
+    return None
 
 
 def _regression_lines(comparison: Comparison) -> list[str]:

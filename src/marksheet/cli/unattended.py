@@ -42,9 +42,10 @@ def notify_test() -> None:
     """Send a test message to each address in MARKSHEET_NOTIFY."""
     from marksheet.pipeline.notifying import ADDRESSES_VARIABLE, check_addresses, send
 
-    if not check_addresses():
+    if not (services := check_addresses()):
         raise UsageError(f"{ADDRESSES_VARIABLE} is not set. Give it one or more Apprise URLs.")
-    taken = send("Marksheet: a test", "Regressions, failures and recoveries will arrive here.")
+    body = "Regressions, failures and recoveries will arrive here."
+    taken = send(services, "Marksheet: a test", body)
     for name, delivered in taken.items():
         print(f"{name}: {'delivered' if delivered else 'failed. Check it, and the network.'}")
     raise typer.Exit(ExitCode.DONE if all(taken.values()) else ExitCode.FAILED)

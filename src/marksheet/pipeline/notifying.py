@@ -25,9 +25,11 @@ DASHBOARD_VARIABLE = "MARKSHEET_DASHBOARD_URL"
 _TONES = {"regression": "failure", "failure": "failure", "recovery": "success"}
 _log = logging.getLogger(__name__)
 
+# By a name that is safe to store; None for an address that Apprise does not know.
+Services = dict[str, "NotifyBase | None"]
 
-def services() -> dict[str, "NotifyBase | None"]:
-    """By a name that is safe to store; None for an address that Apprise does not know."""
+
+def services() -> Services:
     if not (addresses := os.environ.get(ADDRESSES_VARIABLE, "").strip()):
         return {}
     from apprise import Apprise
@@ -43,7 +45,7 @@ def services() -> dict[str, "NotifyBase | None"]:
     }
 
 
-def check_addresses() -> list[str]:
+def check_addresses() -> Services:
     named = services()
     for place, service in enumerate(named.values(), 1):
         if service is None:
@@ -51,7 +53,7 @@ def check_addresses() -> list[str]:
                 f"Address {place} in {ADDRESSES_VARIABLE} is no Apprise URL. Write it like "
                 "slack://TOKEN_A/TOKEN_B/TOKEN_C, mailtos://USER:PASSWORD@HOST or json://HOST/PATH."
             )
-    return list(named)
+    return named
 
 
 def dashboard_address(host: str = "127.0.0.1", port: int = 8501) -> str:
@@ -85,14 +87,14 @@ def notify_of_error(
     _notify(workspace, named, find, progress)
 
 
-def send(title: str, body: str, tone: str = "info") -> dict[str, bool]:
+def send(to: Services, title: str, body: str, tone: str = "info") -> dict[str, bool]:
     """Whether each service took it."""
     from apprise import Apprise, NotifyFormat, NotifyType
 
     return {
         name: service is not None
         and bool(Apprise(service).notify(body, title, NotifyType(tone), NotifyFormat.TEXT))
-        for name, service in services().items()
+        for name, service in to.items()
     }
 
 
@@ -104,12 +106,12 @@ def _notify(
 ) -> None:
     """`find` gives the news, and whether the store lists the run."""
     try:
-        news, listed = find() if services() else (None, False)
+        news, listed = find() if (to := services()) else (None, False)
         if news is None:
             return
         title = f"Marksheet ({workspace.root.name}): {news.title}"
         body = "\n".join([*news.lines, _link(news, run_id, listed)])
-        taken = send(title, body, _TONES[news.kind])
+        taken = send(to, title, body, _TONES[news.kind])
         notification = Notification(
             run_id=run_id,
             sent_at=datetime.now(UTC),
