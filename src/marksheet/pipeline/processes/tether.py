@@ -1,6 +1,7 @@
 """Runs a command until this process's input closes, and then ends it with all its children.
 
 The input closes when the process that holds its other end lets go, even by `kill -9`.
+Unlike the guard in `trees`, it first asks the command to stop, as a server should be.
 """
 
 import signal
@@ -11,7 +12,11 @@ from contextlib import suppress
 
 import psutil
 
-from marksheet.pipeline.processes.trees import end_trees, with_descendants
+from marksheet.pipeline.processes.trees import (
+    end_trees,
+    follow_until_input_closes,
+    with_descendants,
+)
 
 _GRACE_SECONDS = 45
 
@@ -19,19 +24,12 @@ _GRACE_SECONDS = 45
 def main(command: list[str]) -> int:
     released = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: released.set())
-
-    def await_end_of_input() -> None:
-        # Unbuffered, since Python cannot exit while a thread holds a buffer's lock.
-        with open(0, "rb", buffering=0, closefd=False) as pipe:
-            pipe.read()
-        released.set()
-
-    threading.Thread(target=await_end_of_input, daemon=True).start()
-    child, family = subprocess.Popen(command, stdin=subprocess.DEVNULL), [psutil.Process()]
-    while child.poll() is None and not released.is_set():
-        released.wait(1)
-        # Remembered, since an orphan no longer tells whose it was.
-        family = with_descendants(family)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    family = follow_until_input_closes(
+        [psutil.Process()], 1, or_until=lambda: child.poll() is not None or released.is_set()
+    )
+    # Those of the last second too, before the end of their parent hides them.
+    family = with_descendants(family)
     child.terminate()
     with suppress(subprocess.TimeoutExpired):
         child.wait(_GRACE_SECONDS)

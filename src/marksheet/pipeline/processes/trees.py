@@ -5,12 +5,14 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+# Looking takes a hundredth of a core, unless that would leave longer gaps than this.
+_LONGEST_PAUSE = 2
 
 
 def is_alive(process: psutil.Process) -> bool:
@@ -67,19 +69,25 @@ def ended_if_we_die(*pids: int) -> Iterator[None]:
         guard.communicate()
 
 
+def follow_until_input_closes(
+    known: list[psutil.Process], least_pause: float, or_until: Callable[[], bool] = lambda: False
+) -> list[psutil.Process]:
+    """These and their descendants, noted as they come: an orphan does not tell whose it was."""
+    while True:
+        started = time.process_time()
+        known = with_descendants(known)
+        pause = max(least_pause, min(100 * (time.process_time() - started), _LONGEST_PAUSE))
+        # Nothing is ever written: the pipe closes when its writer lets go or dies.
+        if or_until() or select.select([sys.stdin], [], [], pause)[0]:
+            return known
+
+
 def _guard(pids: Iterable[int]) -> None:
     known = []
     for pid in pids:
         with suppress(psutil.NoSuchProcess):
             known.append(psutil.Process(pid))
-    # Remembered as they come, since an orphan no longer tells whose it was.
-    while True:
-        started = time.process_time()
-        known = with_descendants(known)
-        pause = max(0.05, 100 * (time.process_time() - started))
-        # Nothing is ever written: the pipe closes when its writer dies.
-        if select.select([sys.stdin], [], [], pause)[0]:
-            return end_trees(known)
+    end_trees(follow_until_input_closes(known, least_pause=0.05))
 
 
 if __name__ == "__main__":
