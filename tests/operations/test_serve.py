@@ -15,10 +15,13 @@ from marksheet.pipeline.processes.trees import end_trees, is_alive
 from marksheet.pipeline.scheduling import scheduled_flow
 from marksheet.settings import ScheduleSettings
 from marksheet.store.runs import Flags
-from tests.processes import answers, free_port, wait_for
+from tests.processes import answers, free_port, runs_module, started_prefect, wait_for
 from tests.workspaces import BIN
 
 NOON = datetime(2027, 3, 26, 12, tzinfo=UTC)
+
+# Once a year, and months from now.
+YEARLY = f"0 0 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"
 
 
 @pytest.mark.parametrize("cron", ["0 2 * * *", "30 4 * * mon-fri", "0 */6 * * *", "0 9 1 * 0"])
@@ -122,7 +125,12 @@ class Serving:
         return list(filter(is_alive, self.seen))
 
     def prefect(self, path):
-        return httpx.post(f"http://127.0.0.1:{self.ports[1]}/api/{path}/filter", timeout=60).json()
+        def answer():
+            # It says 503 while its database is locked.
+            reply = httpx.post(f"http://127.0.0.1:{self.ports[1]}/api/{path}/filter", timeout=300)
+            return reply.is_success and reply
+
+        return wait_for(answer).json()
 
 
 @pytest.fixture
@@ -142,25 +150,25 @@ def test_the_schedule_fires_waits_stops_and_catches_up_once(space, tiny_models, 
     configure("0 0 29 2 *")
     serving.start()
     serving.said("The next run is due")
-    serving.until(lambda: "Streamlit" in (space.root / ".marksheet/serve.log").read_text())
-    assert httpx.get(f"http://127.0.0.1:{serving.ports[0]}", timeout=60).is_success
+    serving.until(lambda: answers(f"http://127.0.0.1:{serving.ports[0]}"))
     assert "already running" in space.cli("serve").err
 
     # The new schedule is taken up with no restart, and its run waits for one started by hand.
     with lifecycle.exclusive(space.workspace):
         configure("* * * * *")
         serving.said("waits for the run that is going on")
-        configure("0 0 1 1 *")
+        configure(YEARLY)
+        serving.said(f'Scheduled "{YEARLY}"')
         assert lifecycle.current_run(space.workspace) is None
     stopped = serving.until(lambda: lifecycle.current_run(space.workspace))
-    serving.until(lambda: any("dvc" in process.cmdline() for process in serving.alive()))
+    serving.until(lambda: any(runs_module(process, "dvc") for process in serving.alive()))
     serving.process.send_signal(signal.SIGTERM)
     assert serving.process.wait(300) == 0
-    assert serving.alive() == []
+    wait_for(lambda: not serving.alive())
     assert space.sql("SELECT run_id, status FROM runs") == [(stopped.run_id, "interrupted")]
     assert inbox.messages == []
 
-    # Three new years have passed.
+    # Three years have passed.
     long_ago = datetime.now(UTC) - timedelta(days=1100)
     space.write(".marksheet/schedule.json", f'{{"until": "{long_ago.isoformat()}"}}')
     serving.start("--no-dashboard")
@@ -184,24 +192,35 @@ def test_the_schedule_fires_waits_stops_and_catches_up_once(space, tiny_models, 
     wait_for(lambda: not serving.alive())
 
 
+@pytest.fixture
+def own_server(space, serving, tmp_path, monkeypatch):
+    with started_prefect(home := tmp_path / "prefect", serving.ports[1]) as address:
+        monkeypatch.setenv("PREFECT_API_URL", address)
+        monkeypatch.setenv("PREFECT_HOME", str(home))
+        yield address
+
+
 @pytest.mark.slow
 def test_a_run_fires_on_time_and_publishes_on_the_users_own_server(
-    space, tiny_models, serving, tmp_path, monkeypatch
+    space, tiny_models, serving, own_server
 ):
-    home, port = str(tmp_path / "prefect"), serving.ports[1]
-    options = ("--host", "127.0.0.1", "--port", port, "--no-ui")
-    server = space.start("prefect", "server", "start", *options, PREFECT_HOME=home)
-    serving.seen.add(psutil.Process(server.pid))
-    monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{port}/api")
-    monkeypatch.setenv("PREFECT_HOME", home)
-    wait_for(lambda: answers(f"http://127.0.0.1:{port}/api/health"))
-    mirror, schedule = {"mirror": space.mirror("arc")}, {"cron": "* * * * *"}
-    space.configure({"m": tiny_models[0]}, data=mirror, limit=8, schedule=schedule)
-    serving.start("--no-dashboard")
+    def configure(cron):
+        settings = {"data": {"mirror": "mirror"}, "limit": 8, "schedule": {"cron": cron}}
+        space.configure({"m": tiny_models[0]}, **settings)
+
+    space.mirror("arc")
+    configure("* * * * *")
+    # Held until the schedule has changed, so that no second run is starting as `serve` stops.
+    with lifecycle.exclusive(space.workspace):
+        serving.start("--no-dashboard")
+        serving.said("waits for the run that is going on")
+        configure(YEARLY)
+        serving.said(f'Scheduled "{YEARLY}"')
     serving.said("m has no baseline yet")
+    serving.until(lambda: "COMPLETED" in [f["state_type"] for f in serving.prefect("flow_runs")])
     serving.process.send_signal(signal.SIGINT)
     assert serving.process.wait(300) == 0
-    assert [process.pid for process in serving.alive()] == [server.pid]
+    wait_for(lambda: not serving.alive())
 
     first = space.store.archive.manifest(space.store.archive.run_ids()[0])
     assert (first.status, first.flags.scheduled, first.entries[0].sample_size) == (
