@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import boto3
@@ -7,8 +6,10 @@ from dvc.repo import Repo
 from moto.server import ThreadedMotoServer
 
 from marksheet.scaffold import create_workspace
+from marksheet.store.archive import Archive
 from tests.processes import free_port
 from tests.scripted import ScriptedScorer, verdict
+from tests.store.kept_stores import hashes_of, make_newer, rot, unpack
 from tests.workspaces import Space
 
 
@@ -54,6 +55,14 @@ def folder_remote(space, tmp_path):
 
 
 @pytest.fixture
+def synced(space, folder_remote, monkeypatch):
+    """The runs of the kept store, which the workspace has and has sent."""
+    runs = unpack(space)["runs"]
+    assert sync(space, monkeypatch).code == 0
+    return runs
+
+
+@pytest.fixture
 def s3_remote(space, monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "test")
@@ -83,7 +92,7 @@ def test_a_second_machine_gets_all_and_scores_nothing_again(
     assert sync(second, monkeypatch).json["runs_received"] == sorted(runs)
     assert files(second.store.archive.root) == files(first.store.archive.root)
     loads, run = nights.loads, second.run()
-    assert f"arc: restored the version of run {max(runs)}" in second.told
+    assert f"arc: restored the version of run {runs[-1]}" in second.told
     assert (nights.loads, run.status, run.entries[0].reused) == (loads, "complete", True)
     assert verdict(run).verdict == "unchanged"
 
@@ -118,11 +127,13 @@ def test_trials_and_starter_scores_stay_here(nights, folder_remote, monkeypatch)
     real = nights.night([])
     nights.save("candidate", [1, 2])
     nights.night(trial="candidate")
-    starter = real.entries[0].model_copy(update={"edition": "starter", "result_id": "starter"})
+    named = {"run_id": "20200101T000000Z-0"}
+    changes = named | {"edition": "starter", "result_id": "starter"}
+    starter = real.entries[0].model_copy(update=changes)
     archive = nights.space.store.archive
     results = archive.root / "results"
     shutil.copy(results / f"{real.entries[0].result_id}.parquet", results / "starter.parquet")
-    archive.add_run(real.model_copy(update={"run_id": "20200101T000000Z-0", "entries": [starter]}))
+    archive.add_run(real.model_copy(update=named | {"entries": [starter]}))
     synced = sync(nights.space, monkeypatch).json
     assert (synced["runs_sent"], synced["runs_kept"]) == ([real.run_id], ["20200101T000000Z-0"])
     assert {path.stem for path in files(folder_remote)} == {
@@ -149,19 +160,83 @@ def test_damage_on_the_remote_is_not_taken_and_can_be_mended(
     assert (ended.code, ended.json["runs_received"]) == (0, [hit.run_id])
 
 
-def test_a_newer_format_on_the_remote_leaves_the_store_untouched(
-    nights, folder_remote, tmp_path, monkeypatch
+def test_a_sync_brings_back_what_was_deleted_here(space, synced, monkeypatch):
+    archive = space.store.archive
+    before, [entry, *_] = files(archive.root), archive.manifest(synced["first"]).entries
+    for deleted in (
+        [archive.root / "runs" / f"{entry.run_id}.json"],
+        [*archive.files_of(entry), space.store.database],
+    ):
+        for path in deleted:
+            path.unlink()
+        ended = sync(space, monkeypatch)
+        assert (ended.code, files(archive.root)) == (0, before), ended.err
+
+
+def test_a_run_that_no_side_has_any_more_is_told_of(space, synced, monkeypatch):
+    (space.store.archive.root / "runs" / f"{synced['trial']}.json").unlink()
+    ended = sync(space, monkeypatch)
+    assert (ended.code, "The archive lacks 1 runs" in ended.json["problems"][0]) == (3, True)
+
+
+def test_no_damaged_file_is_sent(space, folder_remote, monkeypatch):
+    runs, archive = unpack(space)["runs"], space.store.archive
+    space.store.refresh()
+    damaged = [*archive.root.glob("accepts/*"), *archive.root.glob("notifications/*")]
+    damaged.append(archive.files_of(archive.manifest(runs["imported"]).entries[0])[0])
+    for path in damaged:
+        rot(path, 50)
+    ended = sync(space, monkeypatch)
+    assert (ended.code, len(ended.json["problems"])) == (3, 3)
+    assert not {path.relative_to(archive.root) for path in damaged} & files(folder_remote).keys()
+
+    # What has been given up is no fault of every later night.
+    space.store.salvage()
+    ended = sync(space, monkeypatch)
+    assert (ended.code, ended.json["runs_kept"]) == (0, [runs["imported"], runs["starter"]])
+
+
+def test_a_push_reads_no_run_that_the_remote_has(space, synced, monkeypatch):
+    read, manifest = set(), Archive.manifest
+    monkeypatch.setattr(Archive, "manifest", lambda *given: read.add(given[1]) or manifest(*given))
+    assert sync(space, monkeypatch).code == 0
+    assert read == {synced["trial"], synced["starter"]}
+
+
+def test_a_newer_file_on_the_remote_leaves_both_sides_untouched(
+    space, synced, folder_remote, monkeypatch
 ):
-    nights.night([])
-    last = nights.night([1])
-    sync(nights.space, monkeypatch)
-    manifest = folder_remote / "runs" / f"{last.run_id}.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
-    second = second_machine(nights.space, tmp_path / "second")
-    ended = sync(second, monkeypatch)
-    assert ended.code == 3
-    assert "format 99" in ended.err
-    assert files(second.store.archive.root) == {}
+    archive = space.store.archive
+    # One that could be taken, and one that could be sent.
+    min(archive.root.glob("accepts/*")).unlink()
+    (folder_remote / "runs" / f"{synced['last']}.json").unlink()
+    for folder in ("runs", "results", "sheets", "accepts", "notifications"):
+        sound = min((folder_remote / folder).iterdir())
+        make_newer(newer := shutil.copy(sound, sound.with_stem("newer")))
+        before = hashes_of(space.workspace.store), hashes_of(folder_remote)
+        ended = sync(space, monkeypatch)
+        said = f"{folder}/{newer.name} on the remote has format 2"
+        assert (ended.code, said in ended.err) == (3, True), ended.err
+        assert (hashes_of(space.workspace.store), hashes_of(folder_remote)) == before
+        newer.unlink()
+
+
+def test_without_data_a_run_takes_the_version_last_used_and_not_a_replayed_one(nights, monkeypatch):
+    space = nights.space
+    # All in one second, and with ids that sort the wrong way round.
+    ids = (f"20270101T000000Z-{suffix}" for suffix in "bacd")
+    monkeypatch.setattr("marksheet.pipeline.lifecycle.timed_id", lambda _: next(ids))
+    runs = []
+    for count in (8, 12):
+        nights.write_questions(count)
+        runs.append(nights.night([]))
+        cache_data(space)
+    with monkeypatch.context() as patch:
+        patch.setenv("MARKSHEET_RUN", runs[0].run_id)
+        assert space.run().entries[0].sample_size == 8
+    shutil.rmtree(space.root / "data")
+    space.configure({"m": "m"})
+    assert space.run().entries[0].sample_size == 12
 
 
 def test_no_remote_and_a_dead_one_are_explained(nights, monkeypatch):

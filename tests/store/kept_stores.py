@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 
 from marksheet.hashing import file_digest
 from marksheet.store.runs import Flags, Manifest, timed_id
@@ -56,3 +57,15 @@ def rot(path, place):
 
 def hashes_of(folder):
     return {path: path.is_file() and file_digest(path) for path in folder.rglob("*")}
+
+
+def make_newer(path):
+    if path.suffix == ".duckdb":
+        with duckdb.connect(path) as database:
+            database.execute("UPDATE internal.version SET format = 2")
+    elif path.suffix == ".json":
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    else:
+        table = pq.ParquetFile(path).read().replace_schema_metadata({"marksheet": '{"format": 2}'})
+        with path.open("wb") as file:
+            pq.write_table(table, file)

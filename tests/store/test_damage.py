@@ -1,18 +1,17 @@
 """A store that is newer, damaged or meddled with gives the right numbers, or none."""
 
-import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 
 import duckdb
-import pyarrow.parquet as pq
 import pytest
 
 from marksheet.errors import StoreError
 from marksheet.store.store import Store
-from tests.store.kept_stores import failed_run, hashes_of, read_directly, rot, views_of
+from tests.store.kept_stores import failed_run, hashes_of, make_newer, read_directly, rot, views_of
 
 # The DuckDB file has three headers of 4 KiB, then blocks of 256 KiB.
 HEADERS, BLOCK = 3 * 4096, 256 * 1024
@@ -21,18 +20,6 @@ ANSWERS = "SELECT * FROM answers ORDER BY ALL"
 
 def first_file(space, folder):
     return min((space.workspace.store / "archive" / folder).iterdir())
-
-
-def make_newer(path):
-    if path.suffix == ".duckdb":
-        with duckdb.connect(path) as database:
-            database.execute("UPDATE internal.version SET format = 2")
-    elif path.suffix == ".json":
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
-    else:
-        table = pq.ParquetFile(path).read().replace_schema_metadata({"marksheet": '{"format": 2}'})
-        with path.open("wb") as file:
-            pq.write_table(table, file)
 
 
 def place_of_answers(path):
@@ -58,7 +45,7 @@ def test_one_newer_file_has_the_store_refused_untouched(space, kept, folder, has
     for command in (
         *("show", "gate", "report", "compression", "published", "export", "accept m"),
         *("compare m half", "diagnose m", "query FROM(runs)", "store rebuild", "store sync"),
-        *("import . --as m", "reproduce latest", "run --dry-run"),
+        *("import . --as m", "reproduce latest", "run --dry-run", "store rebuild --set-aside"),
     ):
         ended = space.cli(*command.split())
         assert (ended.code, "Upgrade Marksheet" in ended.err) == (3, True), (command, ended)
@@ -167,3 +154,24 @@ def test_setting_damaged_files_aside_keeps_all_the_rest(space, kept):
     result.write_bytes(sound)
     assert space.sql(f"SELECT count(*) FROM answers WHERE {place}") == [(40,)]
     assert space.cli("gate").code == 0
+
+
+def test_a_stray_copy_of_a_run_is_never_counted_as_a_second_one(space, kept):
+    path = first_file(space, "runs")
+    # As file managers and synced folders name them.
+    for stem in (f"{path.stem} 2", f"{path.stem}.sync-conflict-20270101", f"._{path.stem}"):
+        shutil.copy(path, path.with_stem(stem))
+    assert views_of(space.store) == kept["views"]
+    shutil.copy(path, path.with_stem(f"{path.stem}_copy"))
+    assert f"_copy.json is a copy of run {path.stem}" in space.cli("show").err
+    space.store.salvage()
+    assert views_of(space.store) == kept["views"]
+
+
+def test_a_rebuild_keeps_a_database_that_has_the_only_copy_of_a_run(space, kept, caplog):
+    before = space.sql(ANSWERS)
+    first_file(space, "runs").unlink()
+    assert space.cli("store", "rebuild").code == 0
+    [old] = (space.workspace.store / "damaged").glob("*.duckdb")
+    assert read_directly(old, ANSWERS) == before != space.sql(ANSWERS)
+    assert str(old) in caplog.text

@@ -1,13 +1,17 @@
 """Every release opens, whole, the stores that earlier ones wrote."""
 
+import io
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from marksheet.analysis.reading import Reading
 from marksheet.analysis.remembering import ANALYSIS_VERSION
 from marksheet.store.formats import FORMAT
+from marksheet.store.results import family_of
 from tests.store.kept_stores import unpack, views_of
+from tests.workspaces import by_benchmark
 
 FORMATS = [f"format_{number}.tar.xz" for number in range(1, FORMAT + 1)]
 
@@ -31,6 +35,33 @@ def test_every_view_holds_what_it_held(space, name):
     assert views_of(space.store, columns) == recorded
     assert space.cli("store", "rebuild").code == 0
     assert views_of(space.store, columns) == recorded
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_stored_field_is_still_read(space, name):
+    """Pins, flags and accepts are in no view, and a renamed field would just take its default."""
+    unpack(space, name)
+    archive = space.store.archive
+    for folder, read in (
+        ("runs", archive.manifest),
+        ("accepts", archive.acceptance),
+        ("notifications", archive.notification),
+        ("results", archive.result),
+    ):
+        for path in (archive.root / folder).iterdir():
+            text = path.read_bytes()
+            if folder == "results":
+                text = pq.read_metadata(io.BytesIO(text)).metadata[b"marksheet"]
+            stored = {k: v for k, v in json.loads(text).items() if k not in ("format", "checksum")}
+            assert list(differences(stored, read(path.stem).model_dump(mode="json"))) == []
+
+
+def test_its_results_are_still_found_for_reuse(space, kept):
+    archive = space.store.archive
+    entry = by_benchmark(archive.manifest(kept["runs"]["last"]), "m")["arc_easy"]
+    family = family_of(entry.subject, "arc_easy", entry.protocol)
+    assert entry.result_id in [info.result_id for info in archive.family(family)]
+    assert archive.add_sheet(archive.questions(entry.sheet)) == entry.sheet
 
 
 def test_the_first_kept_store_has_a_case_of_each_kind(space, kept):

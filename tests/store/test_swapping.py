@@ -1,13 +1,16 @@
 """How a run gets into the database: by a copy, or by the spare that a large store keeps."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
 import threading
 
+import duckdb
 import pytest
 
+from marksheet.atomic import drop_leftovers
 from marksheet.store import database
 from marksheet.store.store import Store
 from tests.store.kept_stores import failed_run, hashes_of, read_directly, rot
@@ -86,3 +89,56 @@ def test_a_copy_of_the_store_is_used_as_it_is(space, kept, tmp_path):
     before = copy.database.stat().st_ino
     assert copy.select(RUNS) == space.sql(RUNS)
     assert copy.database.stat().st_ino == before
+
+
+def test_a_kill_at_any_step_of_a_swap_leaves_a_whole_store(space, spare, tmp_path, monkeypatch):
+    """A kill leaves the files as they are, so a copy made before each step stands for it."""
+    folder, before, run, killed = space.workspace.store, space.sql(RUNS), failed_run(), []
+
+    def copying_first(step):
+        def copy_and_go_on(*arguments, **options):
+            killed.append(tmp_path / f"killed-{len(killed)}")
+            subprocess.run(["cp", "-a", folder, killed[-1]], check=True)
+            return step(*arguments, **options)
+
+        return copy_and_go_on
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "link"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        space.store.publish(run)
+    published = []
+    for store in map(Store, killed):
+        published.append(store.archive.has_run(run.run_id))
+        assert read_directly(store.database, RUNS) == before
+        assert store.select(RUNS) == sorted(before + [(run.run_id,)] * published[-1])
+        publish_and_check(store)
+        assert not list(store.database.parent.glob(".marksheet.duckdb.*.partial*"))
+    assert set(published) == {False, True}
+
+
+def test_a_full_disk_starts_no_rebuild_and_loses_no_run(space, spare, monkeypatch):
+    tried, run = [], failed_run()
+
+    def no_room(path, *_):
+        tried.append(path)
+        path.with_name(f"{path.name}.wal").touch()
+        raise duckdb.IOException(f'Could not write file "{path}": {os.strerror(errno.ENOSPC)}')
+
+    with monkeypatch.context() as patch, pytest.raises(duckdb.IOException):
+        patch.setattr(database, "add_runs", no_room)
+        space.store.publish(run)
+    assert (len(tried), list(space.workspace.store.glob("*.partial*"))) == (1, [])
+    assert (run.run_id,) in space.sql(RUNS)
+
+
+def test_last_nights_spare_is_not_swept_up_while_it_is_added_to(space, spare, monkeypatch):
+    os.utime(spare, (0, 0))
+    checksum_of = database.checksum_of
+
+    def as_a_run_starts(path):
+        drop_leftovers(space.workspace.store, idle_seconds=3600)
+        return checksum_of(path)
+
+    monkeypatch.setattr(database, "checksum_of", as_a_run_starts)
+    publish_and_check(space.store)

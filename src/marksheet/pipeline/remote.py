@@ -7,11 +7,11 @@ from typing import Any
 
 from filelock import FileLock
 
-from marksheet.errors import MarksheetError, UsageError
+from marksheet.errors import MarksheetError, StoreError, UsageError
 from marksheet.pipeline.stages.data_versions import DataVersions
 from marksheet.records import Record
 from marksheet.scaffold import prepare_dvc
-from marksheet.store.inventory import FILE_NAME
+from marksheet.store.names import folder_of
 from marksheet.store.runs import Manifest
 from marksheet.store.store import Store
 from marksheet.store.syncing import Copied, give_missing, take_missing
@@ -30,7 +30,7 @@ class Synced(Record):
     runs_sent: list[str]
     files_received: int
     files_sent: int
-    # Runs with starter scores, which stay on their machine.
+    # Runs that stay on their machine: they have starter scores, or answers that were set aside.
     runs_kept: list[str]
     problems: list[str]
 
@@ -46,7 +46,7 @@ class _RemoteArchive:
             self._fs.fs.invalidate_cache()
             paths = self._fs.find(self._root) if self._fs.exists(self._root) else []
             names = {"/".join(self._fs.relparts(path, self._root)) for path in paths}
-        return set(filter(FILE_NAME.fullmatch, names))
+        return set(filter(folder_of, names))
 
     def download(self, name: str, to: Path) -> None:
         with _explained(self.name):
@@ -61,10 +61,8 @@ class _RemoteArchive:
         return str(self._fs.join(self._root, *name.split("/")))
 
 
-def sync(workspace: Workspace, *, receive: bool = True, send: bool = True) -> Synced:
+def sync(workspace: Workspace, *, send: bool = True) -> Synced:
     store, far = Store(workspace.store), _remote_archive(workspace)
-    # First, so that a store of a newer format is refused before anything is added to it.
-    store.refresh()
 
     def send_datasets(runs: list[Manifest]) -> None:
         files = {md5 for run in runs for data in run.datasets for md5 in data.files.values()}
@@ -72,9 +70,14 @@ def sync(workspace: Workspace, *, receive: bool = True, send: bool = True) -> Sy
             DataVersions(workspace).push(files, {run.data_hash for run in runs if run.data_hash})
 
     with FileLock(workspace.state / "sync.lock"):
-        received = take_missing(store.archive, far) if receive else Copied()
-        sent = give_missing(store.archive, far, send_datasets) if send else Copied()
-    store.refresh()
+        received = take_missing(store.archive, far)
+        sent = give_missing(store, far, send_datasets) if send else Copied()
+    problems = [*received.problems, *sent.problems]
+    # Not before, since the files that it needs may be the ones that a sync is to bring back.
+    try:
+        store.refresh()
+    except StoreError as error:
+        problems.append(str(error))
     return Synced(
         remote=far.name,
         runs_received=[run.run_id for run in received.runs],
@@ -82,7 +85,7 @@ def sync(workspace: Workspace, *, receive: bool = True, send: bool = True) -> Sy
         files_received=received.files,
         files_sent=sent.files,
         runs_kept=sent.kept,
-        problems=[*received.problems, *sent.problems],
+        problems=problems,
     )
 
 

@@ -1,18 +1,19 @@
 """Immutable files, each written whole. Two archives merge by copying what the other lacks."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
+from marksheet.errors import StoreError
 from marksheet.hashing import digest
 from marksheet.store import tables
 from marksheet.store.formats import open_parquet, read_record, write_record, write_table
+from marksheet.store.names import ACCEPTS, NOTIFICATIONS, RESULTS, RUNS, SHEETS, Folder
 from marksheet.store.results import Answer, Question, ResultInfo
 from marksheet.store.runs import Acceptance, Entry, Manifest, Notification, timed_id
-
-_DAMAGED = "damaged"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,19 @@ class Archive:
     def cache(self) -> Path:
         """Where figures that were computed from this archive are kept. It is no part of it."""
         return self.root.with_name("cache")
+
+    @property
+    def damaged(self) -> Path:
+        """Where files go when they are given up. It is no part of the archive either."""
+        return self.root.with_name("damaged")
+
+    def stems(self, folder: Folder, start: str = "") -> list[str]:
+        try:
+            with os.scandir(self.root / folder.path) as found:
+                files = [file.name for file in found if file.name.startswith(start)]
+        except FileNotFoundError:
+            return []
+        return sorted(filter(None, (folder.stem_of(f"{folder.path}/{name}") for name in files)))
 
     def add_sheet(self, questions: Sequence[Question]) -> str:
         """Items and prompts are kept once, for all the models that were asked them."""
@@ -48,8 +62,7 @@ class Archive:
             write_record(self._run(manifest.run_id), manifest)
 
     def add_acceptance(self, acceptance: Acceptance) -> None:
-        name = timed_id(acceptance.accepted_at)
-        write_record(self.root / "accepts" / f"{name}.json", acceptance)
+        write_record(self.root / ACCEPTS.name_of(timed_id(acceptance.accepted_at)), acceptance)
 
     def add_notification(self, notification: Notification) -> None:
         write_record(self._notification(notification.run_id), notification)
@@ -67,42 +80,46 @@ class Archive:
 
     def lost_files(self) -> list[str]:
         """The names of the Parquet files that were set aside, and have not come back."""
-        aside = self.root.with_name(_DAMAGED)
-        names = (path.relative_to(aside) for path in aside.glob("*/*.parquet"))
+        names = (path.relative_to(self.damaged) for path in self.damaged.glob("*/*.parquet"))
         return sorted(name.as_posix() for name in names if not (self.root / name).exists())
 
     def files_of(self, entry: Entry) -> tuple[Path, Path]:
         return self._result(entry.result_id), self._sheet(entry.sheet)
 
     def set_aside(self, path: Path) -> Path:
-        """Where a file of the archive goes when it is given up as damaged."""
-        return self.root.with_name(_DAMAGED) / path.relative_to(self.root)
+        return self.damaged / path.relative_to(self.root)
 
     def has_run(self, run_id: str) -> bool:
         return self._run(run_id).exists()
 
     def run_ids(self) -> list[str]:
-        return sorted(path.stem for path in self._files("runs", "*.json"))
+        """Not in the order of their start: within a second, a random suffix decides."""
+        return self.stems(RUNS)
 
     def manifest(self, run_id: str) -> Manifest:
         """An entry whose answers are lost keeps its scores, and pairs with nothing."""
         run = read_record(self._run(run_id), Manifest)
-        if not self.root.with_name(_DAMAGED).exists():
+        if run.run_id != run_id:
+            raise StoreError(
+                f"{self._run(run_id)} is a copy of run {run.run_id}, which would then count "
+                "twice. Move it out of the archive."
+            )
+        if not self.damaged.exists():
             return run
         unpaired = {"paired": False, "calibrates": False}
         entries = [e.model_copy(update=unpaired) if self.has_lost(e) else e for e in run.entries]
         return run.model_copy(update={"entries": entries})
 
     def acceptance(self, name: str) -> Acceptance:
-        return read_record(self.root / "accepts" / f"{name}.json", Acceptance)
+        return read_record(self.root / ACCEPTS.name_of(name), Acceptance)
 
     def acceptances(self) -> list[Acceptance]:
-        found = [self.acceptance(path.stem) for path in self._files("accepts", "*.json")]
+        found = map(self.acceptance, self.stems(ACCEPTS))
         return sorted(found, key=lambda acceptance: acceptance.accepted_at)
 
     def family(self, family: str) -> list[ResultInfo]:
         """Newest first."""
-        found = [self.result(path.stem) for path in self._files("results", f"{family}-*.parquet")]
+        found = map(self.result, self.stems(RESULTS, f"{family}-"))
         whole = [info for info in found if self._sheet(info.sheet).exists()]
         return sorted(whole, key=lambda info: info.created_at, reverse=True)
 
@@ -124,21 +141,17 @@ class Archive:
     def answers(self, result_id: str, rows: Sequence[int] | None = None) -> list[Answer]:
         return tables.answers_of(_only(self.answers_table(result_id), rows))
 
-    def _files(self, folder: str, pattern: str) -> list[Path]:
-        # Copying to other file systems leaves hidden companions beside each file.
-        return [path for path in (self.root / folder).glob(pattern) if path.name[0] != "."]
-
     def _run(self, run_id: str) -> Path:
-        return self.root / "runs" / f"{run_id}.json"
+        return self.root / RUNS.name_of(run_id)
 
     def _notification(self, run_id: str) -> Path:
-        return self.root / "notifications" / f"{run_id}.json"
+        return self.root / NOTIFICATIONS.name_of(run_id)
 
     def _result(self, result_id: str) -> Path:
-        return self.root / "results" / f"{result_id}.parquet"
+        return self.root / RESULTS.name_of(result_id)
 
     def _sheet(self, sheet: str) -> Path:
-        return self.root / "sheets" / f"{sheet}.parquet"
+        return self.root / SHEETS.name_of(sheet)
 
 
 def _only(table: pa.Table, rows: Sequence[int] | None) -> pa.Table:

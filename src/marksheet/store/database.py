@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ import duckdb
 from filelock import FileLock
 
 from marksheet.atomic import PARTIAL_SUFFIX, replacing
-from marksheet.errors import StoreError
+from marksheet.errors import StoreError, tells_of_full_disk
 from marksheet.store.archive import Archive
 from marksheet.store.connection import attached
 from marksheet.store.formats import FORMAT, refuse_newer
 from marksheet.store.indexing import LAYOUT, add_runs, create_tables
-from marksheet.store.runs import Manifest
+from marksheet.store.runs import Manifest, timed_id
 from marksheet.store.seals import Seal, Seals, checksum_of
+from marksheet.store.spare import Spare
 
 # From this size on, the file that was swapped out is kept as the next copy to add to, since
 # copying gigabytes takes far longer than adding a run.
@@ -31,7 +33,7 @@ class Database:
     def __init__(self, path: Path, archive: Archive) -> None:
         self.path, self._archive = path, archive
         self._seals, self._log_file = path.with_name("seals.json"), Path(f"{path}.wal")
-        self._spare = path.with_name(f".{path.name}.spare")
+        self._spare = Spare(path.with_name(f".{path.name}.spare"))
         self._lock = FileLock(path.with_name(".index.lock"))
         self._last_seen: tuple[object, Seal | None] = (None, None)
 
@@ -84,13 +86,22 @@ class Database:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._lock:
             self._last_seen = (None, None)
-            yield
+            self._drop_copies()
+            try:
+                yield
+            finally:
+                self._drop_copies()
+
+    def _drop_copies(self) -> None:
+        """Those of a swap that failed or was killed, with their logs."""
+        for leftover in self.path.parent.glob(f".{self.path.name}.*{PARTIAL_SUFFIX}*"):
+            leftover.unlink(missing_ok=True)
 
     def _swap(self, *, anew: bool, new: Manifest | None = None) -> None:
-        if not anew:
+        if anew:
+            self._keep_if_last_copy()
+        else:
             self._refuse_lost_runs()
-        for leftover in self.path.parent.glob(f".{self.path.name}.*{PARTIAL_SUFFIX}*"):
-            leftover.unlink()
         old, run_ids = self.seal(), self._archive.run_ids()
         pending = {new.run_id: new} if new and new.run_id not in run_ids else {}
         run_ids = sorted([*run_ids, *pending])
@@ -102,10 +113,9 @@ class Database:
             has_spare = self._fill(copy, None if anew else old, run_ids, manifest)
             seal = Seal.of(copy, run_ids, self._archive.lost_files())
             Seals(seals=[seal, *filter(None, [old])]).save(self._seals)
-            self._spare.unlink(missing_ok=True)
+            self._spare.drop()
             if seal.size >= SPARE_FROM_BYTES:
-                with suppress(OSError):  # Without a spare, the next run makes a copy.
-                    self._keep_spare(self.path if has_spare else copy, link=has_spare)
+                self._spare.keep(self.path if has_spare else copy, link=has_spare)
             for run in pending.values():
                 self._archive.add_run(run)
             self._log_file.unlink(missing_ok=True)
@@ -114,37 +124,27 @@ class Database:
         self, copy: Path, old: Seal | None, run_ids: list[str], manifest: Callable[[str], Manifest]
     ) -> bool:
         """Make `copy` hold these runs. True if an earlier file could be added to."""
-        for start in (self._take_spare, self._copy) if old else ():
-            # Another process may still have the spare open, and then DuckDB refuses to write it.
-            with suppress(duckdb.Error):
+        for start in (self._spare.take, self._copy) if old else ():
+            try:
                 if held := self._verified(start(copy)):
                     lacking = sorted(set(run_ids).difference(held.runs))
                     if set(held.runs).issubset(run_ids) and held.lost == self._archive.lost_files():
                         add_runs(copy, self._archive, map(manifest, lacking))
                         return True
-            copy.unlink(missing_ok=True)
-            Path(f"{copy}.wal").unlink(missing_ok=True)
+            except duckdb.Error as error:
+                # As when a client has the spare open. But every other way needs still more room.
+                if tells_of_full_disk(str(error)):
+                    raise
+            self._drop_copies()
+        self._spare.drop()
         if self.path.exists() and not self._is_sound():
             _log.warning("%s was damaged or changed. Making it anew from the archive.", self.path)
         create_tables(copy)
         add_runs(copy, self._archive, map(manifest, run_ids))
         return False
 
-    def _take_spare(self, copy: Path) -> Path | None:
-        # A second link is somebody's backup, which must not change.
-        if self._spare.exists() and self._spare.stat().st_nlink == 1:
-            return self._spare.replace(copy)
-        return None
-
     def _copy(self, copy: Path) -> Path:
         return shutil.copyfile(self.path, copy)
-
-    def _keep_spare(self, source: Path, *, link: bool) -> None:
-        if link:
-            os.link(source, self._spare)
-        else:
-            with replacing(self._spare) as scratch:
-                shutil.copyfile(source, scratch)
 
     def _verified(self, path: Path | None) -> Seal | None:
         """Every byte is checked, so that damage is never carried into the next file."""
@@ -180,15 +180,25 @@ class Database:
             Seals(seals=[dated if s == found else s for s in self._known()]).save(self._seals)
         return found
 
-    def _refuse_lost_runs(self) -> None:
+    def _lost_runs(self) -> set[str]:
         seal = self.seal()
         indexed = seal.runs if seal else self._column("SELECT run_id FROM runs")
-        if lost := set(indexed).difference(self._archive.run_ids()):
+        return set(indexed).difference(self._archive.run_ids())
+
+    def _refuse_lost_runs(self) -> None:
+        if lost := self._lost_runs():
             raise StoreError(
-                f"The archive lacks {len(lost)} runs that {self.path} has, such as "
-                f"{min(lost)}. Restore store/archive from a copy, or let them go with "
-                "`marksheet store rebuild`."
+                f"The archive lacks {len(lost)} runs that {self.path} has, such as {min(lost)}. "
+                "Restore store/archive from a copy or with `marksheet store sync`, or let them "
+                "go with `marksheet store rebuild`."
             )
+
+    def _keep_if_last_copy(self) -> None:
+        if lost := self._lost_runs():
+            kept = self._archive.damaged / f"{timed_id(datetime.now(UTC))}.duckdb"
+            with replacing(kept) as scratch:
+                shutil.copyfile(self.path, scratch)
+            _log.warning("The archive lacks %d runs. They are still in %s.", len(lost), kept)
 
     def _column(self, sql: str) -> list[Any]:
         """Of a file that has no seal; empty if it cannot be read."""

@@ -27,10 +27,14 @@ _REPEATING = [
 Stored = TypeVar("Stored", bound=Record)
 
 
-def refuse_newer(found: int, path: Path) -> None:
+class NewerFormatError(StoreError):
+    """Nothing is wrong with the file, so it is never set aside or passed over."""
+
+
+def refuse_newer(found: int, file: Path | str) -> None:
     if found > FORMAT:
-        raise StoreError(
-            f"{path} has format {found}, and this Marksheet reads up to format {FORMAT}. "
+        raise NewerFormatError(
+            f"{file} has format {found}, and this Marksheet reads up to format {FORMAT}. "
             "Upgrade Marksheet. Nothing was changed."
         )
 

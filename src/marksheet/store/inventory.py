@@ -1,41 +1,44 @@
-"""An archive's files by their names from its root, such as "runs/ID.json"."""
+"""Which files an archive has, by their names from its root, and whether they can be read."""
 
-import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
 
 from marksheet.errors import StoreError
 from marksheet.store.archive import Archive
-
-# Half-written and hidden files have other names.
-FILE_NAME = re.compile(
-    r"(runs|accepts|notifications)/\w[\w-]*\.json|(results|sheets)/\w[\w-]*\.parquet"
+from marksheet.store.formats import NewerFormatError
+from marksheet.store.names import (
+    ACCEPTS,
+    FOLDERS,
+    NOTIFICATIONS,
+    RESULTS,
+    RUNS,
+    SHEETS,
+    Folder,
+    folder_of,
 )
 
 
-def file_names(archive: Archive, folder: str = "*") -> set[str]:
-    found = (f"{path.parent.name}/{path.name}" for path in archive.root.glob(f"{folder}/*"))
-    return set(filter(FILE_NAME.fullmatch, found))
+def file_names(archive: Archive) -> set[str]:
+    return {folder.name_of(stem) for folder in FOLDERS for stem in archive.stems(folder)}
 
 
 def notified_run_ids(archive: Archive) -> list[str]:
-    return sorted(PurePosixPath(name).stem for name in file_names(archive, "notifications"))
+    return archive.stems(NOTIFICATIONS)
 
 
-def is_sound(archive: Archive, name: str) -> bool:
-    """Whether all of it can be read. A newer format is an error, not damage."""
-    path = PurePosixPath(name)
-    readers: dict[str, Callable[[str], object]] = {
-        "runs": archive.manifest,
-        "results": archive.answers_table,
-        "sheets": archive.sheet_table,
-        "notifications": archive.notification,
-        "accepts": archive.acceptance,
+def fault_of(archive: Archive, name: str) -> str | None:
+    """Why not all of it can be read, and the cure. A newer format is an error, not a fault."""
+    readers: dict[Folder | None, Callable[[str], object]] = {
+        SHEETS: archive.sheet_table,
+        RESULTS: archive.answers_table,
+        RUNS: archive.manifest,
+        ACCEPTS: archive.acceptance,
+        NOTIFICATIONS: archive.notification,
     }
     try:
-        readers[path.parent.name](path.stem)
+        readers[folder_of(name)](PurePosixPath(name).stem)
+    except NewerFormatError:
+        raise
     except StoreError as error:
-        if error.__cause__ is None:
-            raise
-        return False
-    return True
+        return str(error)
+    return None

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from marksheet.store.archive import Archive
-from marksheet.store.inventory import file_names, is_sound
+from marksheet.store.inventory import fault_of, file_names
 
 
 def set_aside_damaged(archive: Archive) -> list[Path]:
@@ -13,7 +13,7 @@ def set_aside_damaged(archive: Archive) -> list[Path]:
     Nothing is deleted. A file that a run needs, and that is gone, is noted by an empty one.
     """
     names = sorted(file_names(archive))
-    damaged = [archive.root / name for name in names if not is_sound(archive, name)]
+    damaged = [archive.root / name for name in names if fault_of(archive, name)]
     for path in damaged:
         path.replace(_place_for(archive, path))
     entries = (e for run_id in archive.run_ids() for e in archive.manifest(run_id).entries)

@@ -1,7 +1,8 @@
 """Copies to each of two archives what only the other has. Nothing is changed or deleted."""
 
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -9,8 +10,19 @@ from typing import Protocol
 from marksheet.atomic import replacing
 from marksheet.errors import StoreError
 from marksheet.store.archive import Archive
-from marksheet.store.inventory import file_names, is_sound
-from marksheet.store.runs import Entry, Manifest
+from marksheet.store.formats import FORMAT, format_of, refuse_newer
+from marksheet.store.inventory import fault_of, file_names
+from marksheet.store.names import (
+    ACCEPTS,
+    NOTIFICATIONS,
+    RESULTS,
+    RUNS,
+    SHEETS,
+    parts_first,
+    parts_of,
+)
+from marksheet.store.runs import Manifest
+from marksheet.store.store import Store
 
 
 class FarArchive(Protocol):
@@ -28,7 +40,7 @@ class FarArchive(Protocol):
 class Copied:
     runs: list[Manifest] = field(default_factory=list)
     files: int = 0
-    # Runs with starter scores, which stay on their machine.
+    # Runs that stay on their machine: they have starter scores, or answers that were set aside.
     kept: list[str] = field(default_factory=list)
     # What could not be copied, and why.
     problems: list[str] = field(default_factory=list)
@@ -43,23 +55,22 @@ def take_missing(archive: Archive, far: FarArchive) -> Copied:
         for name in sorted(far.names() - have):
             with replacing(incoming.root / name) as scratch:
                 far.download(name, scratch)
-            if is_sound(incoming, name):
-                sound.add(name)
-            else:
+            refuse_newer(format_of(incoming.root / name) or FORMAT, f"{name} on the remote")
+            if fault_of(incoming, name):
                 copied.problems.append(
                     f"{name} is damaged on the remote. Delete it there, and sync on a machine "
                     "that has it."
                 )
-        for run_id in incoming.run_ids():
-            if _run_name(run_id) not in sound:
-                continue
+            else:
+                sound.add(name)
+        for run_id in sorted(filter(None, map(RUNS.stem_of, sound))):
             run = incoming.manifest(run_id)
-            if lacking := _files_of(run.entries) - sound - have:
-                sound.remove(_run_name(run_id))
+            if lacking := parts_of(run.entries) - sound - have:
+                sound.remove(RUNS.name_of(run_id))
                 copied.problems.append(f"Run {run_id} is left out, as it needs {min(lacking)}.")
             else:
                 copied.runs.append(run)
-        for name in _parts_first(sound):
+        for name in parts_first(sound):
             (archive.root / name).parent.mkdir(parents=True, exist_ok=True)
             (incoming.root / name).replace(archive.root / name)
     finally:
@@ -68,69 +79,65 @@ def take_missing(archive: Archive, far: FarArchive) -> Copied:
     return copied
 
 
-def give_missing(
-    archive: Archive, far: FarArchive, before: Callable[[list[Manifest]], None]
-) -> Copied:
+def give_missing(store: Store, far: FarArchive, before: Callable[[list[Manifest]], None]) -> Copied:
     """Trials and starter scores stay here. `before` sends whatever else the new runs need."""
-    there, here, copied = far.names(), file_names(archive), Copied()
-    wanted = {name for name in here if name.startswith("accepts/")}
-    for run_id in archive.run_ids():
-        names = {_run_name(run_id)} | {f"notifications/{run_id}.json"} & here
-        if _run_name(run_id) not in there:
-            try:
-                run = archive.manifest(run_id)
-            except StoreError as error:
-                copied.problems.append(str(error))
-                continue
-            if run.trial:
-                continue
-            real = _files_of(entry for entry in run.entries if not entry.starter)
-            if damaged := [name for name in real - there - wanted if not is_sound(archive, name)]:
-                copied.problems.append(f"Run {run_id} stays here, as {min(damaged)} is damaged.")
-                continue
-            wanted |= real
-            if any(entry.starter for entry in run.entries):
-                copied.kept.append(run_id)
-                continue
+    archive, there, copied = store.archive, far.names(), Copied()
+    only_here, sound = file_names(archive) - there, set[str]()
+
+    def check(names: set[str]) -> bool:
+        """Whether each is on the remote, or can be read and so will be."""
+        for name in sorted(names - there - sound):
+            if not (fault := fault_of(archive, name)):
+                sound.add(name)
+            elif (
+                problem := f"Not sent, nor any run that needs it: {fault}"
+            ) not in copied.problems:
+                copied.problems.append(problem)
+        return not names - there - sound
+
+    for run_id in sorted(filter(None, map(RUNS.stem_of, only_here))):
+        try:
+            run = archive.manifest(run_id)
+        except StoreError as error:
+            copied.problems.append(f"Not sent: {error}")
+            continue
+        if run.trial:
+            continue
+        going = [entry for entry in run.entries if not (entry.starter or archive.has_lost(entry))]
+        whole = check(parts_of(going))
+        if len(going) < len(run.entries):
+            copied.kept.append(run_id)
+        elif whole:
             copied.runs.append(run)
-        wanted |= names
-    # A result that the remote lost, or that was deleted there as damaged.
-    wanted |= _lost_parts(archive, there, here - there - wanted)
+            sound.add(RUNS.name_of(run_id))
+    shared = set(filter(None, map(RUNS.stem_of, there | sound)))
+    check(set(filter(ACCEPTS.stem_of, only_here)))
+    check(set(map(NOTIFICATIONS.name_of, shared)) & only_here)
+    # A part that the remote lost, or that was deleted there as damaged.
+    check(_parts_of_runs(store, shared) & only_here)
     before(copied.runs)
-    for name in _parts_first(wanted - there):
+    for name in parts_first(sound):
         far.upload(archive.root / name, name)
         copied.files += 1
     return copied
 
 
 def copy_run(run: Manifest, source: Archive, target: Archive) -> None:
-    for name in _parts_first(_files_of(run.entries)):
+    for name in parts_first(parts_of(run.entries)):
         with replacing(target.root / name) as scratch:
             shutil.copyfile(source.root / name, scratch)
     target.add_run(run)
 
 
-def _lost_parts(archive: Archive, there: set[str], only_here: set[str]) -> set[str]:
-    if not any(name.endswith(".parquet") for name in only_here):
-        return set()
-    shared = (run_id for run_id in archive.run_ids() if _run_name(run_id) in there)
-    needed = {name for run_id in shared for name in _files_of(archive.manifest(run_id).entries)}
-    return {name for name in needed & only_here if is_sound(archive, name)}
-
-
-def _files_of(entries: Iterable[Entry]) -> set[str]:
-    return {
-        name
-        for entry in entries
-        for name in (f"results/{entry.result_id}.parquet", f"sheets/{entry.sheet}.parquet")
-    }
-
-
-def _run_name(run_id: str) -> str:
-    return f"runs/{run_id}.json"
-
-
-def _parts_first(names: set[str]) -> list[str]:
-    """So that no reader sees a file before those that it names."""
-    order = ("sheets/", "results/", "runs/")
-    return sorted(names, key=lambda name: ([not name.startswith(f) for f in order], name))
+def _parts_of_runs(store: Store, run_ids: set[str]) -> set[str]:
+    """From the database, since years of manifests are slow to read."""
+    rows = []
+    # A database that cannot be brought up to date must not keep new runs from their backup.
+    with suppress(StoreError):
+        rows = store.select(
+            """SELECT DISTINCT result_id, sheet FROM internal.entries
+               JOIN internal.results USING (result_id) JOIN internal.sheets USING (sheet_key)
+               WHERE run_id IN (SELECT unnest(?::VARCHAR[]))""",
+            [sorted(run_ids)],
+        )
+    return {n for result, sheet in rows for n in (RESULTS.name_of(result), SHEETS.name_of(sheet))}

@@ -133,13 +133,16 @@ class _Fetcher:
         folder = self.workspace.data / name
         if (held := verify_release(folder)) or name in self.lost:
             return held
+        from marksheet.store.listings import listed_runs
+
         store = open_store(self.workspace)
-        for run_id in reversed(store.archive.run_ids() if store.has_had_real(name) else []):
-            past = store.archive.manifest(run_id)
+        for listed in listed_runs(store) if store.has_had_real(name) else []:
+            past = store.archive.manifest(listed.run_id)
             files = next((data.files for data in past.datasets if data.name == name), None)
-            if files and not past.trial:
+            # A replay has the version of the run that it repeats, however old that is.
+            if files and not (past.trial or past.replays):
                 if self.versions.restore(files, folder):
-                    self.progress.say(f"{name}: restored the version of run {run_id}.")
+                    self.progress.say(f"{name}: restored the version of run {past.run_id}.")
                 break
         return verify_release(folder)
 
@@ -166,10 +169,13 @@ class _Fetcher:
             return HeldDataset(**dict(pinned), folder=None)
         folder = self.workspace.state / "replayed" / name
         if not self.versions.restore(pinned.files, folder):
-            raise DataError(
-                f"The version that run {past.run_id} used is in neither the DVC cache nor the "
-                "remote. Push it from the machine that made that run."
-            )
+            today = self.workspace.resolve(f"data/{name}")
+            if not pinned.files.items() <= file_hashes(today).items():
+                raise DataError(
+                    f"The version that run {past.run_id} used is not in data/, the DVC cache or "
+                    "the remote. Push it from a machine that has it."
+                )
+            shutil.copytree(today, folder, dirs_exist_ok=True)
         return HeldDataset(**dict(pinned), folder=str(folder.relative_to(self.workspace.root)))
 
     def _take_from_mirror(self, name: str, mirror: Path, held: ReleaseInfo | None) -> bool:
