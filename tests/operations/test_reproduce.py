@@ -5,17 +5,19 @@ import subprocess
 import pytest
 import yaml
 
-from marksheet.analysis.reproduction import match_answer
+from marksheet.analysis.reproduction import Reproduction, ResultMatch, match_answer
+from marksheet.pipeline import reproducing
 from marksheet.store.results import Answer
 from marksheet.tasks.grading import Grade, Reply
 from tests.conftest import ROOT
 from tests.processes import git
-from tests.workspaces import BIN
+from tests.store.kept_stores import rot
+from tests.workspaces import BIN, Space
 
 
-def answer(*loglikelihoods, text=None):
+def answer(*loglikelihoods, text=None, f1=0.5):
     choice = loglikelihoods.index(max(loglikelihoods)) if loglikelihoods else None
-    grade = Grade({"acc": float(choice == 0)}, text or str(choice), choice, None)
+    grade = Grade({"acc": float(choice == 0), "f1": f1}, text or str(choice), choice, None)
     return Answer(Reply(loglikelihoods, (), text), grade)
 
 
@@ -31,11 +33,48 @@ def answer(*loglikelihoods, text=None):
         (answer(-1.0, -2.0), answer(-1.0, -2.0, -3.0), "float32", "different"),
         (answer(text="Paris"), answer(text="Paris"), "float32", "identical"),
         (answer(text="Paris"), answer(text="Paris."), "bfloat16", "different"),
+        (answer(text="Paris"), answer(text="Paris", f1=0.4), "float32", "different"),
         (answer(-1.0, -2.0), None, "float32", "different"),
     ],
 )
 def test_what_counts_as_the_same_answer(old, new, dtype, match):
     assert match_answer("q", old, new, dtype).match == match
+
+
+def test_a_total_that_the_same_answers_no_longer_give_is_not_reproduced():
+    counts = {"identical": 5, "rounding": 0, "near_tie": 0, "different": 0}
+    place = {"model": "m", "benchmark": "wmt", "metric": "bleu"}
+    result = ResultMatch(**place, before=0.3, after=0.2, counts=counts, largest_gap=None, items=[])
+    found = Reproduction(run_id="R", results=[result], changes=[], problems=[], notes=[])
+    assert not found.reproduced
+    assert found.sentence.endswith("not reproduced: the same answers give m another score on wmt.")
+
+
+def test_a_part_of_a_run_is_not_told_as_the_whole(nights, monkeypatch):
+    def in_this_process(scratch, past, _):
+        monkeypatch.setenv("MARKSHEET_RUN", past.run_id)
+        chosen = [entry.key for entry in past.entries]
+        return Space(scratch.root, None).run(rescore=True, benchmarks=chosen)
+
+    monkeypatch.setattr(reproducing, "_score_again", in_this_process)
+    nights.write_questions(8)
+    nights.benchmarks["arc_challenge"] = {}
+    space, run = nights.space, nights.night([1])
+    # DVC's cache is empty here, so the data is taken from data/.
+    ended = space.cli("reproduce", run.run_id, "--benchmark", "arc_easy", "--json")
+    assert (ended.code, nights.loads) == (0, 2), ended
+    assert ended.json["sentence"] == (
+        f"The chosen part of run {run.run_id} is reproduced: all 8 answers are identical."
+    )
+
+    # Stored answers that cannot be read are named before any model is loaded.
+    first, second = (space.store.archive.files_of(entry)[0] for entry in run.entries)
+    rot(first, 50)
+    second.unlink()
+    ended = space.cli("reproduce", run.run_id, "--json")
+    assert (ended.code, nights.loads) == (3, 2)
+    said = {problem.partition(". Restore")[0] for problem in ended.json["problems"]}
+    assert said == {f"{first} is damaged", f"{second} is missing"}
 
 
 def test_weights_that_are_gone_are_said_to_be(nights):

@@ -1,5 +1,6 @@
 """Whether a run that was scored again gave the same answers, item by item."""
 
+import math
 from collections import Counter
 from typing import Literal
 
@@ -8,6 +9,7 @@ from marksheet.records import Record
 from marksheet.store.archive import Archive
 from marksheet.store.results import Answer
 from marksheet.store.runs import Manifest, ScoredEntry
+from marksheet.tasks.grading import Grade
 
 Match = Literal["identical", "rounding", "near_tie", "different"]
 
@@ -38,11 +40,19 @@ class ResultMatch(Record):
 
     @property
     def matches(self) -> bool:
-        return not self.counts["different"]
+        return not self.counts["different"] and not self.regraded
+
+    @property
+    def regraded(self) -> bool:
+        """A total such as BLEU is no mean of the items' marks, so no item shows that it moved."""
+        same = self.counts["identical"] == sum(self.counts.values())
+        return same and not _equal(self.before, self.after)
 
 
 class Reproduction(Record):
     run_id: str
+    # Whether only some of its models or benchmarks were asked for.
+    narrowed: bool = False
     results: list[ResultMatch]
     changes: list[Change]
     # Why a result of the run could not be scored again.
@@ -56,9 +66,13 @@ class Reproduction(Record):
     @property
     def sentence(self) -> str:
         total = sum((Counter(result.counts) for result in self.results), Counter[Match]())
-        run, answers = f"Run {self.run_id}", f"{total.total():,} answers"
+        run = f"{'The chosen part of run' if self.narrowed else 'Run'} {self.run_id}"
+        answers = f"{total.total():,} answers"
         if total["different"]:
             return f"{run} is not reproduced: {total['different']:,} of {answers} differ."
+        if moved := next((result for result in self.results if result.regraded), None):
+            what = f"give {moved.model} another score on {moved.benchmark}"
+            return f"{run} is not reproduced: the same answers {what}."
         if not self.results:
             return f"{run} is not reproduced: nothing could be scored again."
         if total["identical"] == total.total():
@@ -111,17 +125,26 @@ def match_answer(item_id: str, old: Answer | None, new: Answer | None, dtype: st
         least, share = _ROUNDING.get(dtype, _COARSE_ROUNDING)
         close = all(abs(a - b) <= max(least, share * abs(a)) for a, b in pairs)
         if close and old.reply.text == new.reply.text:
-            if gap:
-                match = "rounding" if _outcome(old) == _outcome(new) else "near_tie"
-            elif _outcome(old) == _outcome(new):
-                match = "identical"
+            if _graded_alike(old.grade, new.grade, rounded=bool(gap)):
+                match = "rounding" if gap else "identical"
+            elif gap:
+                match = "near_tie"
     return ItemChange(item_id=item_id, match=match, before=_said(old), after=_said(new), gap=gap)
 
 
-def _outcome(answer: Answer) -> object:
-    """The choice, and each right-or-wrong mark: `acc` can flip where `acc_norm` does not."""
-    marks = {name: value for name, value in answer.grade.scores.items() if value in (0, 1)}
-    return answer.grade.prediction, answer.grade.choice, marks
+def _graded_alike(old: Grade, new: Grade, *, rounded: bool) -> bool:
+    """By every mark, since `acc` can flip where `acc_norm` does not.
+
+    Rounding moves a mark such as a probability, so then only those of right or wrong count.
+    """
+    marks = [(mark, new.scores.get(name, math.nan)) for name, mark in old.scores.items()]
+    return (old.prediction, old.choice) == (new.prediction, new.choice) and all(
+        _equal(*pair) for pair in marks if not rounded or {0, 1}.intersection(pair)
+    )
+
+
+def _equal(before: float, after: float) -> bool:
+    return math.isclose(before, after, rel_tol=1e-9, abs_tol=1e-12)
 
 
 def _said(answer: Answer | None) -> str | None:

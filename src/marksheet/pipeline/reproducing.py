@@ -19,11 +19,13 @@ from marksheet.pipeline import lifecycle
 from marksheet.pipeline.dvc_project import DvcCommandError, DvcProject
 from marksheet.pipeline.handoffs import OpenRun
 from marksheet.pipeline.models.locating import locate
-from marksheet.pipeline.models.pins import SCORING_VERSION, SERVED
+from marksheet.pipeline.models.pins import SCORING_VERSION, SERVED, overwritten, pinned_ids
 from marksheet.pipeline.stages.data_versions import DataVersions
 from marksheet.progress import Progress
 from marksheet.scaffold import create_workspace, prepare_dvc
 from marksheet.settings import parse_params
+from marksheet.store.inventory import fault_of
+from marksheet.store.names import parts_first, parts_of
 from marksheet.store.runs import Manifest, ModelPin, timed_id
 from marksheet.store.store import Store
 from marksheet.store.syncing import copy_run
@@ -41,14 +43,20 @@ def reproduce(
     keep: Path | None = None,
 ) -> Reproduction:
     store = Store(workspace.store)
-    past = _narrowed(lifecycle.replayable_run(workspace, name), models, benchmarks)
+    whole = lifecycle.replayable_run(workspace, name)
+    past = _narrowed(whole, models, benchmarks)
     gone = {pin.key: why for pin in past.models if (why := _why_gone(workspace, past, pin))}
-    pins = [_on_device(pin, device) for pin in past.models if pin.key not in gone]
+    # Found out now, and not after hours of scoring.
+    parts = parts_first(parts_of(past.entries))
+    faults = {part: fault for part in parts if (fault := fault_of(store.archive, part))}
+    entries = [e for e in past.entries if e.model not in gone and not parts_of([e]) & faults.keys()]
+    pins = [_on_device(p, device) for p in past.models if any(e.model == p.key for e in entries)]
     found = Reproduction(
         run_id=past.run_id,
+        narrowed=len(past.entries) < len(whole.entries),
         results=[],
         changes=[],
-        problems=[f"{key}: {why}" for key, why in gone.items()],
+        problems=[*(f"{key}: {why}" for key, why in gone.items()), *faults.values()],
         notes=[
             f"{pin.key} is served, so it was asked again: nothing pins the weights behind it."
             for pin in pins
@@ -57,7 +65,6 @@ def reproduce(
     )
     if not pins:
         return found
-    entries = [entry for entry in past.entries if entry.model not in gone]
     past = past.model_copy(update={"models": pins, "entries": entries})
     with _scratch_folder(keep) as folder:
         scratch = _rebuild(workspace, past, folder)
@@ -106,27 +113,22 @@ def _narrowed(past: Manifest, models: Sequence[str], benchmarks: Sequence[str]) 
 
 
 def _why_gone(workspace: Workspace, past: Manifest, pin: ModelPin) -> str | None:
-    if pin.device == SERVED:
-        return None
     with_code = parse_params(past.params).settings.models[pin.key].trust_remote_code
-    parts = [(pin.id, pin.revision, (pin.subject.weights, pin.subject.tokenizer))]
-    for id, revision, pinned in parts + (
-        [(pin.adapter, pin.adapter_revision, (pin.subject.adapter,))] if pin.adapter else []
-    ):
-        cure = "Put back the files that it had, and try again."
-        # Asked first, since the name of a missing folder could be taken for a hub id.
+    named, cure = pinned_ids(pin), "Put back the files that it had, and try again."
+    # Asked first, since the name of a missing folder could be taken for a hub id.
+    for id, revision in named:
         if revision is None and not workspace.resolve(id).is_dir():
             return f"Its weights are gone: there is no folder {id}. {cure}"
-        try:
-            digests = locate(workspace, id, revision, with_code=with_code).digests()
-        except HubUnreachableError as error:
-            return f"Its weights cannot be had now. {error}"
-        except (ModelError, OSError) as error:
-            return f"Its weights are gone. {error}"
-        if digests[: len(pinned)] != pinned:
-            what = "weights are" if digests[0] != pinned[0] else "tokenizer is"
-            return f"Its {what} gone: {id} holds other files now. {cure}"
-    return None
+    try:
+        other = overwritten(pin, [locate(workspace, *name, with_code=with_code) for name in named])
+    except HubUnreachableError as error:
+        return f"Its weights cannot be had now. {error}"
+    except (ModelError, OSError) as error:
+        return f"Its weights are gone. {error}"
+    if other is None:
+        return None
+    what = "tokenizer is" if other.only_tokenizer else "weights are"
+    return f"Its {what} gone: {other.id} holds other files now. {cure}"
 
 
 def _on_device(pin: ModelPin, device: str | None) -> ModelPin:

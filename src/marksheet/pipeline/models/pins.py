@@ -1,7 +1,7 @@
 """Pins what a model's entry points at today."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from marksheet.backends.devices import choose_device
 from marksheet.backends.kinds import SPEED_ARGUMENTS, loads_files
@@ -21,6 +21,11 @@ SCORING_VERSION = 1
 # The device of a model that runs somewhere else.
 SERVED = "server"
 _FLOATS = ("float32", "float16", "bfloat16")
+
+
+class Overwritten(NamedTuple):
+    id: str
+    only_tokenizer: bool
 
 
 def pin_model(
@@ -76,6 +81,26 @@ def pin_model(
             **settings,
         ),
     )
+
+
+def pinned_ids(pin: ModelPin) -> list[tuple[str, str | None]]:
+    """With their revisions: the model's, then its adapter's. A served model has no files."""
+    named = [(pin.id, pin.revision)] if pin.device != SERVED else []
+    return named + ([(pin.adapter, pin.adapter_revision)] if pin.adapter else [])
+
+
+def overwritten(pin: ModelPin, located: Sequence[Located]) -> Overwritten | None:
+    """Which of `pinned_ids`, as they are located now, no longer holds the pinned files."""
+    subject = pin.subject
+    pinned = [(subject.weights, subject.tokenizer), (subject.adapter, None)]
+    for found, (weights, tokenizer) in zip(located, pinned, strict=False):
+        try:
+            now = found.digests()
+        except FileNotFoundError:
+            return Overwritten(found.id, only_tokenizer=False)
+        if now[0] != weights or tokenizer not in (None, now[1]):
+            return Overwritten(found.id, only_tokenizer=now[0] == weights)
+    return None
 
 
 def _base_and_adapter(
