@@ -48,9 +48,12 @@ def test_a_smoke_run_is_not_the_previous_of_a_full_one(nights):
 
 def test_a_late_backfill_does_not_move_the_baseline_down(nights):
     first = at_step(nights, 1000, range(20))
-    assert verdict(at_step(nights, 100, range(140), checkpoint="m")).verdict == "not_comparable"
+    early = at_step(nights, 100, range(140), checkpoint="m")
+    assert verdict(early).verdict == "not_comparable"
     row = verdict(at_step(nights, 1100, range(70)))
     assert (row.verdict, row.baseline_run_id) == ("regressed", first.run_id)
+    nights.space.cli("accept", f"m@{early.run_id}")
+    assert verdict(nights.night()).baseline_run_id == early.run_id
 
 
 def test_a_lower_step_is_still_judged(nights):

@@ -93,6 +93,16 @@ def stock(yaml, test, shots=None, **settings):
     return _with_data(load_yaml(STOCK / yaml) | settings, test, shots or test)
 
 
+def arc(numbers=range(200), **settings):
+    """The questions that `nights` has."""
+    choices = {"text": OPTIONS, "label": list("ABCD")}
+    docs = [
+        {"id": f"q{n}", "question": f"Number {n}?", "choices": choices, "answerKey": "ABCD"[n % 4]}
+        for n in numbers
+    ]
+    return stock("arc/arc_easy.yaml", docs, **settings)
+
+
 def _with_data(config, test, shots):
     splits = dict.fromkeys(("train", "validation", "dev"), datasets.Dataset.from_list(shots))
     splits["test"] = datasets.Dataset.from_list(test)

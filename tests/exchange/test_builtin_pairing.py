@@ -8,20 +8,10 @@ from marksheet.datasets import read_mirror
 from marksheet.datasets.starter_sets import STARTER_FOLDER
 from tests.datasets.repack import hub_files, starter_files, write_files
 from tests.exchange.bringing import bring, compared, edit_json, scores
-from tests.exchange.harness_logs import OPTIONS, Pupil, group, stock, totals, write_log
+from tests.exchange.harness_logs import OPTIONS, Pupil, arc, group, stock, totals, write_log
 from tests.scripted import verdict
 from tests.tiny_models import tiny_model, tiny_tokenizer
 from tests.workspaces import by_benchmark
-
-
-def arc(numbers=range(200), **settings):
-    """The questions that `nights` has."""
-    choices = {"text": OPTIONS, "label": list("ABCD")}
-    docs = [
-        {"id": f"q{n}", "question": f"Number {n}?", "choices": choices, "answerKey": "ABCD"[n % 4]}
-        for n in numbers
-    ]
-    return stock("arc/arc_easy.yaml", docs, **settings)
 
 
 def mmlu(items):

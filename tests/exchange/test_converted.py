@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.exchange.bringing import bring, compared, edit_json, refused, scores
+from tests.exchange.bringing import bring, compared, edit_json, edit_lines, refused, scores
 from tests.exchange.harness_logs import WRITING, Pupil, task, totals, write_log
 from tests.workspaces import by_benchmark
 
@@ -21,6 +21,11 @@ def test_what_the_converter_makes_of_lm_evals_logs(space, logs, eee, tmp_path):
         assert (entry.paired, entry.sample_size) == (True, 60)
         assert sorted(scores(entry).values()) == sorted(totals(path, name).values())
     assert by_benchmark(run).keys() == {"quiz", "writing"}
+    records, told = (
+        [*tmp_path.rglob("data/**/*.json")],
+        space.cli("import", tmp_path / "data", "--as", "n"),
+    )
+    assert [record.name in told.out for record in records] == [True, True]
 
 
 @pytest.mark.slow
@@ -100,7 +105,25 @@ def test_a_leaderboards_percentages_are_totals(space, logs):
 
 
 def test_samples_that_do_not_give_the_total_are_not_paired(space, logs):
-    path = write_record(logs, "law", {"f1": 0.9}, [("f1", n, 0.5) for n in range(30)])
-    run = bring(space, path)
-    assert (scores(run.entries[0]), run.entries[0].paired) == ({"f1": 0.9}, False)
-    assert "No total of exam law is the mean" in run.notes[0]
+    """As after several of HELM's trials, of which the converter keeps the first one's scores."""
+    stated = {"exact_match:test": 0.9, "prefix_exact_match:test": 0}
+    rows = [(name, n, float(total > 0)) for name, total in stated.items() for n in range(30)]
+    run = bring(space, write_record(logs, "law", stated, rows))
+    assert (scores(run.entries[0]), run.entries[0].paired) == (stated, False)
+    assert "exact_match:test of exam law is no mean" in run.notes[0]
+
+
+def test_an_option_that_helm_echoes_is_no_prediction(space, logs):
+    def apart(lines):
+        return [
+            line | {"input": line["input"] | {"raw": f"Number 0? {own}"}, "output": {"raw": [own]}}
+            for line in lines
+            for own in "ba"
+        ]
+
+    path = write_record(logs, "law", {"exact_match:test": 1}, [("exact_match:test", 0, 1)])
+    edit_lines(logs / "law_samples.jsonl", apart)
+    bring(space, path)
+    assert space.sql(
+        "SELECT question, prediction, score FROM answers JOIN items USING (item_id)"
+    ) == [("Number 0?", None, 1)]

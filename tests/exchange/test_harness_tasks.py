@@ -94,6 +94,16 @@ def test_a_group_is_one_benchmark_with_slices(space, logs):
     assert {s.name: s.value for s in bare["exam"].slices} == expected
 
 
+def test_a_group_whose_total_leaves_a_task_out_gives_way_to_its_tasks(space, logs):
+    path = write_log(logs, [group("mixed", [task(), task("writing", kind=WRITING)])])
+    assert totals(path, "mixed") == {"acc": 1}
+    entries = by_benchmark(bring(space, logs))
+    assert {name: entry.paired for name, entry in entries.items()} == {
+        "quiz": True,
+        "writing": True,
+    }
+
+
 def test_a_mean_of_subtasks_keeps_its_weights_in_a_verdict(space, logs):
     for key, wrong in (("a", ()), ("b", range(9))):
         path = write_log(logs / key, [group("exam", subjects(), by_size=False)], Pupil(wrong))
@@ -221,6 +231,17 @@ def test_the_layout_of_older_releases(space, logs):
 
     edit_lines(samples_file(path), older)
     edit_json(path, lambda file: file["config"].update(model_args="pretrained=old/one,dtype=half"))
+    # As 0.4.9 counts after --samples.
+    edit_json(path, lambda file: file["n-samples"]["quiz"].update(original=99, effective=99))
     [entry] = bring(space, logs).entries
     assert scores(entry) == totals(path, "quiz")
     assert (entry.paired, entry.subject.dtype) == (True, "half")
+    assert (entry.sample_size, entry.available) == (60, 99)
+
+
+def test_a_release_that_counts_no_items_gives_totals_and_tells_its_limit(space, logs):
+    path = write_log(logs, [task()], log_samples=False, limit=10)
+    edit_json(path, lambda file: file.pop("n-samples"))
+    cure, limit = bring(space, path).notes
+    assert "0.4.3 or newer" in cure
+    assert "no random sample" in limit

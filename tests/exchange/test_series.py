@@ -54,6 +54,34 @@ def test_importing_again_adds_nothing(space, logs, tmp_path):
     assert verdict(space.store.run(), "quiz").verdict == "unchanged"
 
 
+def test_a_log_is_known_without_its_samples_and_adds_them_when_they_come(space, logs, tmp_path):
+    write_log(logs, [task(kind=WRITING)])
+    path = write_log(logs, [task(kind=WRITING)], Pupil(range(20)))
+    aside = samples_file(path).rename(tmp_path / "aside")
+    assert not bring(space, logs).entries[0].paired
+    aside.rename(samples_file(path))
+    assert "m regressed" in space.cli("import", logs, "--as", "m").out
+    run = space.store.run()
+    for samples in logs.rglob("*.jsonl"):
+        samples.unlink()
+    assert bring(space, logs) == run
+    assert (len(space.store.archive.run_ids()), space.cli("gate").code) == (3, 1)
+
+
+def test_only_a_newly_chosen_headline_adds_a_log_again(space, logs):
+    write_log(logs, [task()])
+    run = bring(space, logs, "m", "--metric", "acc_norm")
+    assert bring(space, logs) == bring(space, logs, "m", "--metric", "acc_norm,none") == run
+    assert bring(space, logs, "m", "--metric", "acc").entries[0].scores[0].metric == "acc"
+
+
+def test_samples_without_their_results_file_are_told(space, logs):
+    write_log(logs, [task()])
+    assert not space.cli("import", logs, "--as", "m").err
+    (path := write_log(logs, [task()])).unlink()
+    assert f"Passed over {samples_file(path)}:" in space.cli("import", logs, "--as", "m").err
+
+
 def test_step_and_date_place_a_run(space, logs):
     late, early, last = (write_log(logs, [task()], Pupil(range(n))) for n in (0, 30, 20))
     bring(space, late, "m", "--step", 200, "--date", "2024-03-01T02:00+02:00")

@@ -9,7 +9,13 @@ from functools import cached_property
 from marksheet.analysis.pairing import pair_up
 from marksheet.analysis.policy import Policy
 from marksheet.analysis.remembering import cache_of, placed
-from marksheet.analysis.sides import fixed_baseline, newest_side, resolve_side
+from marksheet.analysis.sides import (
+    fixed_baseline,
+    is_imported,
+    is_late_import,
+    newest_side,
+    resolve_side,
+)
 from marksheet.errors import UsageError
 from marksheet.stats import Night, auto_baseline
 from marksheet.store.runs import Acceptance, Entry, Manifest
@@ -25,12 +31,18 @@ class History:
         self.acceptances = [a for a in store.archive.acceptances() if a.model == self.model]
         # A long series is slow to read, so it is read only for what the cache lacks.
         self._cache = cache_of(store.archive)
-        self._inputs = [store.stamp_before(run.started_at), run.trial, placed(candidates)]
+        accepts = [accept.model_dump(mode="json") for accept in self.acceptances]
+        self._inputs = [store.stamp_before(run.started_at), run.trial, placed(candidates), accepts]
 
     @cached_property
     def series(self) -> list[Entry]:
-        series = self._before_run(self.model)
-        return series if self.candidates[0].backfilled else _without_late_backfill(series)
+        """Without what came late, which must not move an existing baseline unless accepted."""
+        series, candidate = self._before_run(self.model), self.candidates[0]
+        late = set() if candidate.backfilled else _late_backfill(series)
+        if not is_imported(candidate):
+            late |= {entry.run_id for entry in series if is_late_import(entry)}
+        late -= {accept.run_id for accept in self.acceptances}
+        return [entry for entry in series if entry.run_id not in late]
 
     @cached_property
     def verdicts(self) -> dict[str, list[PastVerdict]]:
@@ -43,8 +55,7 @@ class History:
         if "@" in rule:
             return fixed_baseline(self.store, rule)
         beside = [entry for entry in self.run.entries if entry.model == rule]
-        accepts = [accept.model_dump(mode="json") for accept in self.acceptances]
-        inputs = ["baselines", self._inputs, rule, placed(beside), accepts]
+        inputs = ["baselines", self._inputs, rule, placed(beside)]
         return self._cache.get(list[Entry], inputs, lambda: self._baselines(rule, beside))
 
     def standing(self, level: str, name: str, verdict: str) -> int:
@@ -146,10 +157,10 @@ def _reach(entry: Entry) -> int:
     return sys.maxsize if whole else entry.sample_size
 
 
-def _without_late_backfill(series: Sequence[Entry]) -> list[Entry]:
-    """Early checkpoints that are scored late must not move an existing baseline down."""
-    first = min((e for e in series if not e.backfilled), key=lambda e: e.started_at, default=None)
-    return [e for e in series if not (first and e.backfilled and e.started_at > first.started_at)]
+def _late_backfill(series: Sequence[Entry]) -> set[str]:
+    """The runs of early checkpoints that were scored once the series had begun."""
+    first = min((e.started_at for e in series if not e.backfilled), default=None)
+    return {e.run_id for e in series if first and e.backfilled and e.started_at > first}
 
 
 def accept(store: Store, name: str, policy: Policy) -> list[Entry]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from marksheet.errors import UsageError, suggest
+from marksheet.store.results import IMPORTED_FAMILY
 from marksheet.store.runs import Entry, Manifest
 from marksheet.store.store import Store
 
@@ -35,6 +36,8 @@ def entries_in(run: Manifest, model: str) -> list[Entry]:
 def newest_side(series: Sequence[Entry]) -> list[Entry]:
     """For each benchmark, the largest sample of the newest weights, in its latest protocol."""
     side: dict[str, Entry] = {}
+    if scored_here(series):
+        series = [entry for entry in series if not is_late_import(entry)]
     alike = [entry for entry in series if entry.subject == series[-1].subject]
     latest = {entry.key: entry for entry in alike}
     for entry in alike:
@@ -45,3 +48,17 @@ def newest_side(series: Sequence[Entry]) -> list[Entry]:
         if same_kind and (entry.paired, entry.sample_size) >= (held.paired, held.sample_size):
             side[entry.key] = entry
     return list(side.values())
+
+
+def is_imported(entry: Entry) -> bool:
+    return entry.result_id.startswith(IMPORTED_FAMILY)
+
+
+def scored_here(series: Sequence[Entry]) -> bool:
+    """Whether Marksheet itself has scored the series on real data."""
+    return any(not (is_imported(entry) or entry.starter) for entry in series)
+
+
+def is_late_import(entry: Entry) -> bool:
+    """Whatever its date, it does not stand for a series that Marksheet was already scoring."""
+    return entry.backfilled and is_imported(entry)

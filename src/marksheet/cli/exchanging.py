@@ -51,22 +51,28 @@ def import_logs(
     workspace = Workspace.find()
     wishes = Wishes(key, step, None if date is None else given_date(date), model, metric)
     with exclusive(workspace):
-        found = importing.import_logs(workspace, path.expanduser(), wishes)
+        found = importing.import_logs(workspace, path.expanduser(), wishes, _warn)
     if (step is not None or date) and not all(each.added for each in found):
-        print("A run that was imported before keeps the step and date it had.", file=sys.stderr)
+        _warn("A run that was imported before keeps the step and date it had.")
     if as_json:
         print(json.dumps([each.summary() for each in found], indent=1))
         return
     for each in found:
+        sources = ", ".join(map(str, each.sources))
         if not each.added:
-            say(f"{key} already has {each.source}, as run {each.run.run_id}. Nothing is added.")
+            say(f"{key} already has {sources}, as run {each.run.run_id}. Nothing is added.")
             continue
-        say(f"Imported {each.source} as {key}@{each.run.run_id}", "bold")
+        say(f"Imported {key}@{each.run.run_id} from {sources}", "bold")
         for entry in each.run.entries:
             items = f"{entry.sample_size:,} items" if entry.paired else "totals only"
             say(f"  {entry.benchmark}: {items} ({entry.protocol})")
         for note in each.run.notes:
             say(note, "yellow")
+        say(each.sentence or "")
+
+
+def _warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
 
 
 def export(

@@ -6,9 +6,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from marksheet.analysis.reading import Reading
+from marksheet.analysis.sides import scored_here
 from marksheet.errors import UsageError
 from marksheet.exchange.files import expecting
 from marksheet.exchange.logs import Log, Source
+from marksheet.exchange.recognising import holds, signature_of
 from marksheet.exchange.staging import checked_scores, stage_result
 from marksheet.hashing import digest
 from marksheet.settings import read_params
@@ -34,16 +36,19 @@ class Wishes:
 
 @dataclass(frozen=True)
 class Imported:
-    source: Path
+    sources: list[Path]
     run: Manifest
     # False for a log that the series already had.
     added: bool
+    # The verdict that it got, if it was added.
+    sentence: str | None = None
 
     def summary(self) -> dict[str, object]:
         shown = {"benchmark", "protocol", "edition", "step", "paired", "scores"}
         return {
-            "source": str(self.source),
+            "sources": list(map(str, self.sources)),
             "added": self.added,
+            "sentence": self.sentence,
             **self.run.model_dump(mode="json", include={"run_id", "started_at", "notes"}),
             "results": [entry.model_dump(include=shown) for entry in self.run.entries],
         }
@@ -58,7 +63,13 @@ class Batch:
         self._series = here.store.series(wishes.key)
         rows = here.store.select("SELECT started_at FROM runs")
         self._taken = {row[0].replace(tzinfo=UTC) for row in rows}
-        self._staged: dict[str, Manifest] = {}
+        rows = here.store.select(
+            """SELECT DISTINCT run_id FROM scores JOIN runs USING (run_id)
+               WHERE model = ? AND imported IS NOT NULL ORDER BY run_id""",
+            [wishes.key],
+        )
+        self._imports = [here.store.archive.manifest(run_id) for (run_id,) in rows]
+        self.scored_here = scored_here(self._series)
 
     def add(self, source: Source) -> Imported:
         log, key = source.read(self._wishes.metric), self._wishes.key
@@ -68,36 +79,36 @@ class Batch:
                 f"{source.path} goes with two different results that would both be called "
                 f"{repeated[0]}. Import them one by one, or rename one task."
             )
-        # Of the content, so that a log is known again wherever it has been moved.
-        contents = sorted((result.placing.benchmark, result.digest) for result in log.results)
-        signature = digest([key, str(source.date), log.subject.digest, contents])
-        if known := self._staged.get(signature) or self._stored(signature) or self._exported(log):
-            return Imported(source.path, known, added=False)
+        signature = signature_of(key, source, log)
+        if known := self._known(log, signature) or self._exported(log):
+            return Imported(source.paths, known, added=False)
         with expecting("a log that can be stored", source.path):
-            run = self._staged[signature] = self._run(source, log, signature)
+            run = self._run(source, log, signature)
+        self._imports.append(run)
         self._series += [] if run.trial else run.entries
-        return Imported(source.path, run, added=True)
+        return Imported(source.paths, run, added=True)
 
-    def _stored(self, signature: str) -> Manifest | None:
-        archive = self._store.archive
-        alike = (archive.manifest(r) for r in archive.run_ids() if r.endswith(signature[:6]))
-        return next((run for run in alike if run.signature == signature), None)
+    def _known(self, log: Log, signature: str) -> Manifest | None:
+        alike = (run for run in reversed(self._imports) if run.signature == signature)
+        return next((run for run in alike if holds(run, log, self._wishes.metric)), None)
 
     def _exported(self, log: Log) -> Manifest | None:
         """The run of this very series that the log is an export of."""
         origins = {entry.origin for entry in self._series if entry.run_id == log.run_id}
         if not origins.issuperset(result.origin for result in log.results):
             return None
-        staged = (run for run in self._staged.values() if run.run_id == log.run_id)
-        return next(staged, None) or self._store.run(log.run_id)
+        imported = (run for run in self._imports if run.run_id == log.run_id)
+        return next(imported, None) or self._store.run(log.run_id)
 
     def _run(self, source: Source, log: Log, signature: str) -> Manifest:
         at, step = self._moment(source), self._wishes.step
         step = log.step if step is None else step
-        run_id, subject = timed_id(at, signature[:6]), self._subject(log, at, step)
+        suffix = digest([signature, sorted(result.digest for result in log.results)])[:6]
+        run_id, subject = timed_id(at, suffix), self._subject(log, at, step)
         earlier = [entry for entry in self._series if entry.started_at < at]
         # An early checkpoint that was evaluated late is not judged against later ones.
         late = step is not None and any((entry.step or 0) > step for entry in earlier)
+        backfilled = self.scored_here or (late if log.backfilled is None else log.backfilled)
         entries = []
         for result in log.results:
             info = stage_result(self.scratch, result, subject, log.environment, at)
@@ -108,7 +119,7 @@ class Batch:
                 started_at=at,
                 model=self._wishes.key,
                 reused=False,
-                backfilled=late if log.backfilled is None else log.backfilled,
+                backfilled=backfilled,
                 step=step,
                 subject=subject,
                 environment=info.environment,

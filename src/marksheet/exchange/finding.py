@@ -1,7 +1,7 @@
 """Finds the logs at a path, and makes sure that they are of one model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from marksheet.errors import UsageError, suggest
 from marksheet.exchange.eee.reading import eee_sources
 from marksheet.exchange.files import parse_json, read_text
 from marksheet.exchange.harness.reading import harness_source
+from marksheet.exchange.harness.samples_file import stray_samples
 from marksheet.exchange.logs import Source
 
 # Such a file must be readable. Other JSON beside the logs is none of our business.
@@ -20,7 +21,9 @@ _CONVERT = (
 )
 
 
-def find_sources(path: Path, key: str, model: str | None) -> list[Source]:
+def find_sources(
+    path: Path, key: str, model: str | None, warn: Callable[[str], None]
+) -> list[Source]:
     """Oldest first."""
     sources, aggregates = [], {}
     for file, content in _json_objects(path):
@@ -28,6 +31,9 @@ def find_sources(path: Path, key: str, model: str | None) -> list[Source]:
             aggregates[file] = content
         elif "results" in content and content.keys() & {"configs", "versions", "n-shot"}:
             sources.append(harness_source(file, content))
+    if stray := stray_samples(path, [source.path for source in sources]):
+        more = f" and {len(stray) - 1} more" if len(stray) > 1 else ""
+        warn(f"Passed over {stray[0]}{more}: samples need their results file beside them.")
     sources += eee_sources(aggregates)
     if not sources:
         raise UsageError(

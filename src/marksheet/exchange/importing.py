@@ -1,6 +1,7 @@
 """Logs become runs of one series: all of them, or none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,14 +14,15 @@ from marksheet.exchange.logs import matches_metric
 from marksheet.exchange.staging import copy_staged
 from marksheet.settings.schema import BASELINE_RULES, check_key
 from marksheet.store.archive import Archive
-from marksheet.store.runs import Manifest
 from marksheet.workspace import Workspace
 
 
-def import_logs(workspace: Workspace, path: Path, wishes: Wishes) -> list[Imported]:
+def import_logs(
+    workspace: Workspace, path: Path, wishes: Wishes, warn: Callable[[str], None]
+) -> list[Imported]:
     """The caller holds the workspace's lock."""
     _check_key(wishes.key)
-    here, sources = Reading.of(workspace), find_sources(path, wishes.key, wishes.model)
+    here, sources = Reading.of(workspace), find_sources(path, wishes.key, wishes.model, warn)
     if wishes.step is not None and len(revisions := {s.revision for s in sources}) > 1:
         raise UsageError(
             f"{path} has logs of the revisions {', '.join(sorted(revisions))}, and --step names "
@@ -31,16 +33,22 @@ def import_logs(workspace: Workspace, path: Path, wishes: Wishes) -> list[Import
         found = [batch.add(source) for source in sources]
         _check_metric(wishes.metric, found)
         copy_staged(batch.scratch, here.store.archive)
-    return [
-        Imported(each.source, _publish(here, each.run), True) if each.added else each
-        for each in found
-    ]
+    found = [_publish(here, each) if each.added else each for each in found]
+    if batch.scored_here and (added := [each.run.run_id for each in found if each.added]):
+        side = f"{wishes.key}@{added[-1]}"
+        warn(
+            f"Marksheet has scored {wishes.key} itself, so an import moves none of its baselines. "
+            f"To compare with it, name it as {side}; `marksheet accept {side}` makes it the "
+            "baseline."
+        )
+    return found
 
 
-def _publish(here: Reading, run: Manifest) -> Manifest:
-    run = recorded(run, review(here.store, run, here.policy))
+def _publish(here: Reading, staged: Imported) -> Imported:
+    judged = review(here.store, staged.run, here.policy)
+    run = recorded(staged.run, judged)
     here.store.publish(run)
-    return run
+    return replace(staged, run=run, sentence=judged.sentence)
 
 
 def _check_key(key: str) -> None:
@@ -54,7 +62,7 @@ def _check_key(key: str) -> None:
 
 def _check_metric(wanted: str | None, found: Sequence[Imported]) -> None:
     names = {s.metric: None for each in found for entry in each.run.entries for s in entry.scores}
-    if wanted and not any(matches_metric(name, wanted.removesuffix(",none")) for name in names):
+    if wanted and not any(matches_metric(name, wanted) for name in names):
         raise UsageError(
             f'No benchmark in the logs has a metric "{wanted}". {suggest(wanted, names)}'
         )

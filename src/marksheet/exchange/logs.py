@@ -11,7 +11,7 @@ from pathlib import Path
 from marksheet.datasets.items import Edition
 from marksheet.hashing import digest
 from marksheet.settings.schema import key_from
-from marksheet.store.results import Answer, Environment, Question, Subject
+from marksheet.store.results import IMPORTED_FAMILY, Answer, Environment, Question, Subject
 from marksheet.store.runs import Failure, SliceScore
 from marksheet.tasks.catalog import OWN_AXIS, TASKS
 from marksheet.tasks.foreign_documents import without_addresses
@@ -61,6 +61,11 @@ class LoggedResult:
         given = answers_digest(self.answers)
         return digest([self.protocol, self.stated, self.sample_size, asked, given])
 
+    @property
+    def known_as(self) -> str:
+        """The origin that it has in the store."""
+        return self.origin or f"{IMPORTED_FAMILY}-{self.digest}"
+
 
 @dataclass(frozen=True)
 class Log:
@@ -85,12 +90,17 @@ class Source:
     """A log that has been found. Its samples are read later, one log at a time."""
 
     format: str
-    path: Path
+    # Several, where records of one model and one time make one run.
+    paths: list[Path]
     model: str
     revision: str
     date: datetime | None
     # Takes the metric that is wanted as the headline, if any.
     read: Callable[[str | None], Log]
+
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
 
 
 def answers_digest(answers: Sequence[Answer]) -> str:
@@ -117,7 +127,7 @@ def agrees(found: float, stated: float) -> bool:
 
 def matches_metric(name: str, wanted: str | None) -> bool:
     """`exact_match` also stands for `exact_match,strict-match` and `exact_match:test`."""
-    return wanted in (name, *name.replace(":", ",").split(","))
+    return wanted in (name, f"{name},none", *name.replace(":", ",").split(","))
 
 
 def uniform_guess(options: int, right: int, scores: Iterable[float]) -> float:

@@ -20,7 +20,7 @@ def stage_result(
     scratch: Archive, result: LoggedResult, subject: Subject, environment: Environment, at: datetime
 ) -> ResultInfo:
     sheet, environment = scratch.add_sheet(result.questions), result.environment or environment
-    origin = result.origin or f"{IMPORTED_FAMILY}-{result.digest}"
+    origin = result.known_as
     graded = GRADERS[result.grader].metrics if result.grader else ()
     name = digest([origin, result.digest, sheet, subject.digest, environment.model_dump(), str(at)])
     info = ResultInfo(

@@ -47,8 +47,8 @@ def converted_results(
         tries = {name: _tries(result, results, rows) for name, result in metrics.items()}
         means = [name for name in metrics if _is_mean(metrics[name], tries[name])]
         headline = _headline(metrics, means, wanted)
-        if rows and not means:
-            note(f"No total of {task} is the mean of its samples, so it gets no paired verdict.")
+        if rows and headline not in means:
+            note(f"{headline} of {task} is no mean of its samples, so it gets no paired verdict.")
         samples = tries[headline] if headline in means else {}
         kept = {name: tries[name] for name in means if tries[name].keys() <= samples.keys()}
         marked = _marked(samples, kept)
@@ -125,6 +125,8 @@ def _headline(metrics: Mapping[str, Result], means: Sequence[str], wanted: str |
         result, parts = metrics[name], name.split(":")
         return (
             not matches_metric(name, wanted),
+            # After several trials HELM's samples give no total, but for a minor one by luck.
+            name != "exact_match:test",
             name not in means,
             result.metric_config.lower_is_better or not is_fraction(_stated(result)),
             # HELM's names hold a metric, a split and perhaps a perturbation.
@@ -141,21 +143,35 @@ def _marked(samples: _Tries, kept: Mapping[str, _Tries]) -> list[tuple[Question,
     names = content_ids(as_json(rows[0].input.model_dump()) for rows in samples.values())
     headlines = {_value(rows) for rows in samples.values()}
     marked = []
-    for name, (sample_id, (row, *_)) in zip(names, samples.items(), strict=True):
+    for name, (sample_id, rows) in zip(names, samples.items(), strict=True):
+        row, (asked, text, found) = rows[0], _exchange(rows)
         options, gold = tuple(row.input.choices or ()), tuple(row.input.reference)
-        item = Item(name, "test", "", name, "", row.input.raw, options, gold, ())
+        item = Item(name, "test", "", name, "", asked, options, gold, ())
         item = replace(item, gold_index=tuple(n for n, text in enumerate(options) if text in gold))
-        prompt = Prompt(row.input.formatted or row.input.raw, ())
+        prompt = Prompt(row.input.formatted or asked, ())
         chance = uniform_guess(len(options), 0, headlines)
         scores = {
             m: min(_value(own[sample_id]), 1.0) for m, own in kept.items() if sample_id in own
         }
-        said = [m.content or "" for m in row.messages or () if m.role == "assistant"]
-        text = next(iter(row.output.raw if row.output else reversed(said)), "")
-        found = row.answer_attribution[-1].extracted_value if row.answer_attribution else text
         question = Question(item, options, prompt, prompt.digest, chance)
         marked.append((question, Answer(Reply(text=text), Grade(scores, found))))
     return sorted(marked, key=lambda pair: pair[0].item.id)
+
+
+def _exchange(rows: Sequence[Row]) -> tuple[str, str | None, str | None]:
+    """The question, the reply and the answer found in it, of a sample's first try."""
+    row, text = rows[0], _reply(rows[0])
+    # Where HELM scores each option apart, a row echoes its option, and none says which won.
+    echoes = all(_reply(each) and each.input.raw.endswith(_reply(each)) for each in rows)
+    if echoes and len(set(map(_reply, rows))) > 1:
+        return row.input.raw.removesuffix(text).rstrip(), None, None
+    found = row.answer_attribution[-1].extracted_value if row.answer_attribution else text
+    return row.input.raw, text, found
+
+
+def _reply(row: Row) -> str:
+    said = [m.content or "" for m in row.messages or () if m.role == "assistant"]
+    return next(iter(row.output.raw if row.output else reversed(said)), "")
 
 
 def _settings(value: Any) -> Any:

@@ -40,7 +40,14 @@ def eee_sources(contents: Mapping[Path, dict[str, Any]]) -> list[Source]:
         revision = str(aggregate.model_info.details.get("revision") or "main")
         runs[model, revision, _time(aggregate)].append(_Found(path, aggregate, own))
     return [
-        Source("eee", found[0].path, model, revision, date, partial(_log, found, revision))
+        Source(
+            "eee",
+            [each.path for each in found],
+            model,
+            revision,
+            date,
+            partial(_log, found, revision),
+        )
         for (model, revision, date), found in runs.items()
     ]
 

@@ -81,7 +81,7 @@ def _headline(name: str, file: ResultsFile, averaged: dict[str, str], wanted: st
     return min(
         totals,
         key=lambda key: (
-            not (key == wanted or matches_metric(metric_name(key), wanted)),
+            not matches_metric(metric_name(key), wanted),
             key not in averaged,
             metric_name(key) != usual,
             not (file.rises(name, key.partition(",")[0]) and is_fraction(totals[key])),

@@ -34,7 +34,7 @@ def harness_source(path: Path, content: dict[str, Any]) -> Source:
     revision = str(file.config.get("model_revision") or arguments.get("revision") or "main")
     date = logged_time(file.date) or _time_in_name(path)
     return Source(
-        "lm-eval", path, model, revision, date, partial(_log, path, file, model, revision)
+        "lm-eval", [path], model, revision, date, partial(_log, path, file, model, revision)
     )
 
 
@@ -67,13 +67,9 @@ def _log(path: Path, file: ResultsFile, model: str, revision: str, wanted: str |
     if not results:
         raise UsageError(f"{path} has no scores, as after --predict_only. Import another run.")
     if bare:
-        cure = (
-            "Import the results file with its samples files beside it"
-            if file.task_hashes
-            else "Run lm-eval with --log_samples"
-        )
-        notes.append(f"{totals_note(bare)} {cure}.")
-    if file.config.get("limit") and any(r.sample_size < r.available for r in results):
+        notes.append(f"{totals_note(bare)} {_how_to_get_samples(file)}.")
+    sampled = not file.counts or any(r.sample_size < r.available for r in results)
+    if file.config.get("limit") and sampled:
         notes.append("lm-eval's --limit takes each task's first items, which are no random sample.")
     sha, arguments = file.config.get("peft_sha", file.config.get("model_sha")), _arguments(file)
     dtype = str(file.config.get("model_dtype") or arguments.get("dtype") or "auto")
@@ -93,6 +89,13 @@ def _log(path: Path, file: ResultsFile, model: str, revision: str, wanted: str |
         libraries={name: version for name, version in versions.items() if version},
     )
     return Log(subject, bool(sha), environment, results, notes)
+
+
+def _how_to_get_samples(file: ResultsFile) -> str:
+    if file.task_hashes:
+        return "Import the results file again with its samples files beside it"
+    # Releases before 0.4.3 count no items, and keep their samples in another form.
+    return f"Run lm-eval {'' if file.counts else '0.4.3 or newer '}with --log_samples"
 
 
 def _samples(path: Path, file: ResultsFile, name: str) -> list[TaskSamples]:

@@ -49,7 +49,9 @@ class ResultsFile(Foreign):
         return list(dict.fromkeys(found for name in outer for found in self._totalled(name)))
 
     def _totalled(self, name: str) -> Iterator[str]:
-        if self.totals(name) or not self.members(name):
+        # A group's total that leaves some of its tasks out would hide those.
+        scored = [own.keys() for task in self.tasks(name) if (own := self.totals(task))]
+        if not self.members(name) or set(self.totals(name)).intersection(*scored):
             yield name
         else:
             for member in self.members(name):

@@ -77,6 +77,20 @@ def samples_path(results: Path, task: str) -> Path | None:
     return found[0] if found else None
 
 
+def stray_samples(folder: Path, results: Sequence[Path]) -> list[Path]:
+    """Those that none of the results files could go with, as after a copy that was broken off."""
+
+    def time_of(path: Path) -> str | None:
+        return stamp[0] if (stamp := re.search(STAMP, path.name)) else None
+
+    taken = {(path.parent, time_of(path)) for path in results}
+    return [
+        path
+        for path in sorted(folder.rglob("samples_*.jsonl"))
+        if taken.isdisjoint({(path.parent, time_of(path)), (path.parent, None)})
+    ]
+
+
 def read_samples(path: Path, task: str, file: ResultsFile) -> TaskSamples:
     filters = list(dict.fromkeys(key.partition(",")[2] for key in file.totals(task))) or ["none"]
     samples: dict[int, Sample] = {}
@@ -85,7 +99,7 @@ def read_samples(path: Path, task: str, file: ResultsFile) -> TaskSamples:
     for where, fields in json_lines(read_text(path), path):
         with expecting("a sample of lm-eval's", where):
             line = _Line.model_validate(fields)
-            # Before 0.4.6 a line did not name its filter, and the filters took turns.
+            # Up to 0.4.5 a line did not name its filter, and the filters took turns.
             name = line.filter or filters[seen[line.doc_id] % len(filters)]
             sample = samples.get(line.doc_id) or samples.setdefault(line.doc_id, _sample(line))
         if name in sample.filtered:
@@ -100,12 +114,15 @@ def read_samples(path: Path, task: str, file: ResultsFile) -> TaskSamples:
     stated = file.sizes(task)[0] or len(samples)
     # lm-eval does not count a document that got no metric at all.
     scored = sum(not s.values.keys().isdisjoint(file.totals(task)) for s in samples.values())
-    if not samples or whole < len(samples) or stated not in (whole, scored):
+    stated_hash = file.task_hashes.get(task)
+    # Some releases count all of a task's documents, although --samples chose a few.
+    proven = bool(stated_hash and _hashes_to(hashes, filters, stated_hash))
+    if not samples or whole < len(samples) or not (proven or stated in (whole, scored)):
         raise UsageError(
             f"{path} has {whole:,} whole samples, and its results file counts {stated:,}. It is "
             f"cut short or from another run. {COPY_AGAIN}"
         )
-    if (stated_hash := file.task_hashes.get(task)) and not _hashes_to(hashes, filters, stated_hash):
+    if stated_hash and not proven:
         raise UsageError(
             f"{path} has other documents or prompts than its results file was made from. "
             + COPY_AGAIN
