@@ -1,8 +1,10 @@
 """Ranks models by their composite, and says which cannot be told apart."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
+
+import numpy as np
 
 from marksheet.stats.composite import Sample, combine, composite_factors
 from marksheet.stats.difference import class_changes, measure, scaled
@@ -32,14 +34,15 @@ def rank(
     Every pair gets a two-sided test on the composite, with Holm's correction over the pairs.
     """
     check_alpha(alpha)
+    if not cards:
+        return []
+    cards = _on_shared_numbers(cards)
     composites = {}
     for model, samples in cards.items():
         composite = combine(samples, axis_weights).composite
         if composite is None:
             raise ValueError(f"{model} has no benchmark with weight, so no composite to rank by")
         composites[model] = composite
-    if not composites:
-        return []
 
     order = sorted(cards, key=lambda model: (-composites[model].value, model))
     pairs = list(combinations(order, 2))
@@ -57,6 +60,28 @@ def rank(
     ]
 
 
+def _on_shared_numbers(cards: Mapping[str, Sequence[Sample]]) -> dict[str, list[Sample]]:
+    """All models have the same clusters, and numbering them takes longer than scoring them."""
+    sizes = {
+        model: {sample.name: as_scores(sample.scores, sample.name).size for sample in samples}
+        for model, samples in cards.items()
+    }
+    first = next(iter(cards))
+    for model in cards:
+        if sizes[model] != sizes[first]:
+            raise ValueError(
+                f"models must be ranked on the same items, but {first} has {sizes[first]} "
+                f"and {model} has {sizes[model]}"
+            )
+    numbers = number_shared_clusters(
+        {s.name: (s.clusters, sizes[first][s.name]) for s in cards[first]}
+    )
+    return {
+        model: [replace(sample, clusters=numbers[sample.name]) for sample in samples]
+        for model, samples in cards.items()
+    }
+
+
 def _two_sided_p_values(
     cards: Mapping[str, Sequence[Sample]],
     pairs: Sequence[tuple[str, str]],
@@ -66,18 +91,9 @@ def _two_sided_p_values(
         model: {sample.name: as_scores(sample.scores, sample.name) for sample in samples}
         for model, samples in cards.items()
     }
-    sizes = {model: {name: s.size for name, s in scores[model].items()} for model in cards}
     first = next(iter(cards))
-    for model in cards:
-        if sizes[model] != sizes[first]:
-            raise ValueError(
-                f"models must be ranked on the same items, but {first} has {sizes[first]} "
-                f"and {model} has {sizes[model]}"
-            )
-    clusters = number_shared_clusters(
-        {s.name: (s.clusters, sizes[first][s.name]) for s in cards[first]}
-    )
-    classes = {s.name: split_classes(s.classes, sizes[first][s.name]) for s in cards[first]}
+    clusters = {s.name: np.asarray(s.clusters) for s in cards[first]}
+    classes = {s.name: split_classes(s.classes, clusters[s.name].size) for s in cards[first]}
     factors = composite_factors(cards[first], axis_weights)
 
     p_values = []

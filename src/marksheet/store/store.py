@@ -91,12 +91,20 @@ class Store:
 
         An entry without a step follows all that came before it.
         """
+        return self._in_order("model = ?", model)
+
+    def results_on(self, benchmarks: Sequence[str]) -> list[Entry]:
+        """Every model's series, but for these benchmarks only."""
+        return self._in_order("list_contains(?, benchmark)", list(benchmarks))
+
+    def _in_order(self, condition: str, value: object) -> list[Entry]:
         rows = self.select(
-            """SELECT record FROM internal.entries JOIN runs USING (run_id)
-               WHERE model = ? AND NOT trial
-               ORDER BY coalesce(step, max(step) OVER (ORDER BY started_at), -1), started_at,
-                   run_id, entries.rowid""",
-            [model],
+            f"""SELECT record FROM internal.entries JOIN runs USING (run_id)
+                WHERE {condition} AND NOT trial
+                ORDER BY model,
+                    coalesce(step, max(step) OVER (PARTITION BY model ORDER BY started_at), -1),
+                    started_at, run_id, entries.rowid""",
+            [value],
         )
         return [Entry.model_validate_json(row[0]) for row in rows]
 

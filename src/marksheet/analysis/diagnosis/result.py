@@ -68,7 +68,7 @@ def diagnose(store: Store, name: str, policy: Policy, benchmarks: Sequence[str] 
     """Of the side `KEY` or `KEY@RUN`: these benchmarks, or else all that show the passage."""
     side = resolve_side(store, name)
     entries = _chosen(side, name, benchmarks)
-    twins, peers = [*store.series(side[0].model), *side], _peers(store)
+    twins, peers = [*store.series(side[0].model), *side], _peers(store, entries)
     paired, alpha = [entry for entry in entries if entry.paired], policy.settings.gate.alpha
     return Diagnosis(
         model=side[0].model,
@@ -97,16 +97,19 @@ def diagnose_entry(store: Store, side: Sequence[Entry], entry: Entry, policy: Po
 
 def with_label_errors(store: Store, found: Diagnosis, entry: Entry) -> Diagnosis:
     """Completes what `diagnose_entry` gave."""
-    errors = label_errors(store.archive, entry, _peers(store))
+    errors = label_errors(store.archive, entry, _peers(store, [entry]))
     [own] = found.benchmarks
     return found.model_copy(
         update={"benchmarks": [own.model_copy(update={"label_errors": errors})]}
     )
 
 
-def _peers(store: Store) -> list[Entry]:
-    every = map(store.series, store.models())
-    return [entry for series in every if series for entry in newest_side(series)]
+def _peers(store: Store, entries: Sequence[Entry]) -> list[Entry]:
+    """Each model's newest result on each of these entries' benchmarks."""
+    series: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+    for entry in store.results_on([entry.benchmark for entry in entries]):
+        series[entry.model, entry.benchmark].append(entry)
+    return [entry for results in series.values() for entry in newest_side(results)]
 
 
 def _chosen(side: list[Entry], name: str, benchmarks: Sequence[str]) -> list[Entry]:
