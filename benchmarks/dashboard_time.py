@@ -28,7 +28,7 @@ from tests.processes import answers, free_port, wait_for
 VIEWS = (
     *("/", "/regressions", "/trends", "/analysis", "/items", "/published", "/runs"),
     *("/?weights=knowledge:2", "/regressions?base=MODEL", "/analysis?topic=labels"),
-    "/items?search=the",
+    *("/items?search=the", "/trends?level=benchmark"),
 )
 # As the browser's back button does it. It returns once the server has begun to draw.
 SWITCH = """(url) => new Promise((begun) => {

@@ -101,6 +101,12 @@ def test_from_the_overview_to_a_flipped_item_and_back_by_its_link(nights, served
             across = [point.bounding_box()["x"] for point in points.all()]
             assert across[0] + 10 < across[2]
 
+    page.goto(f"{served}/trends")
+    page.locator('path[aria-roledescription="point"][aria-label*="Regressed"]').first.click()
+    expect(page).to_have_title("Regressions · Marksheet")
+    expect(page.get_by_role("status").first).to_contain_text("Regressed")
+    page.wait_for_url(f"**/regressions?candidate=m*{run.run_id}")
+
     assert [url for url in requests if not url.startswith((served, "data:", "blob:"))] == []
     assert [url for url in requests if "hostile" in url] == []
     assert crashes == []

@@ -10,6 +10,7 @@ import pytest
 from marksheet.analysis.browsing import answered, listing
 from marksheet.dashboard.item_list import items_csv
 from marksheet.pipeline import lifecycle
+from marksheet.pipeline.handoffs import Handoffs
 from marksheet.store.runs import Flags, Notification
 from tests.dashboard.pages import Page
 
@@ -103,9 +104,14 @@ def test_an_old_fine_night_does_not_stand_for_a_missing_one(nights, space):
     lifecycle.open_run(space.workspace, lifecycle.prepare_run(space.workspace, Flags()))
     with lifecycle.exclusive(space.workspace):
         banners = Page(space, "overview").banners
-    assert "is going on, or was killed" in banners[0]
+    assert banners[0].startswith("◷ Not published yet")
     assert banners[1].startswith("✓ Fine The last published run")
-    assert lifecycle.current_run(space.workspace) is not None
+
+    orphan = lifecycle.current_run(space.workspace).model_copy(update={"opened_by": None})
+    orphan.save(Handoffs(space.workspace).open_run)
+    for route in ("overview", "runs"):
+        assert Page(space, route).banners[0].startswith("✕ Interrupted")
+    assert lifecycle.current_run(space.workspace) == orphan
 
 
 def test_a_run_is_overdue_by_the_schedule(nights, space, monkeypatch):

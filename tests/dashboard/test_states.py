@@ -3,6 +3,7 @@
 import zlib
 
 import altair
+import pytest
 
 from marksheet.dashboard.app import PAGES
 from tests.dashboard.pages import HOSTILE, Page, write_hostile_questions
@@ -148,3 +149,17 @@ def test_imported_runs_with_and_without_samples(space, tmp_path):
         assert "totals only" in pages[route].banners[0]
     assert "cannot be compared" in pages["regressions"].banners[0]
     assert len(Page(space, "trends", level="benchmark").chart(-1)) == 3
+
+
+def test_a_long_trend_keeps_its_line_and_its_verdicts_and_can_be_cut(nights, space, monkeypatch):
+    monkeypatch.setattr("marksheet.dashboard.charts.trend._FEW", 2)
+    monkeypatch.setattr("marksheet.dashboard.charts.trend._MOST_TO_POINT_AT", 2)
+    monkeypatch.setattr("marksheet.dashboard.pages.trends._SPANS", (2,))
+    ids = [nights.night(range(wrong)).run_id for wrong in (40, 40, 90, 40, 40)]
+    page = Page(space, "trends", level="benchmark")
+    rows = page.chart(1)
+    assert [row["value"] for row in rows] == pytest.approx([80, 80, 55, 80, 80])
+    assert [row["id"] for row in rows if row["when"]] == [ids[1], ids[2], ids[4]]
+    assert rows[2]["told"] == "Regressed"
+    cut = Page(space, "trends", last="2").chart()
+    assert [row["id"] for row in cut if row["when"]] == [row["id"] for row in cut] == ids[-2:]

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from marksheet.settings import parse_params
@@ -49,6 +49,14 @@ class Trends:
     # All is of starter sets. They are left out once a model has any real result.
     starter: bool
     has_steps: bool
+    # In the order of the points.
+    run_ids: list[str]
+
+    def last(self, count: int) -> "Trends":
+        """Only the points of that many runs. A trend that has none of them is left out."""
+        kept = set(self.run_ids[-count:])
+        cut = (replace(t, points=[p for p in t.points if p.run_id in kept]) for t in self.trends)
+        return replace(self, trends=[t for t in cut if t.points], run_ids=self.run_ids[-count:])
 
 
 def trends(store: Store, model: str, *, by_step: bool = False) -> Trends:
@@ -92,6 +100,7 @@ def trends(store: Store, model: str, *, by_step: bool = False) -> Trends:
         ],
         starter=all(entry.starter for entry in entries),
         has_steps=any(entry.step is not None for entry in entries),
+        run_ids=list(runs),
     )
 
 

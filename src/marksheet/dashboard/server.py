@@ -31,7 +31,7 @@ def streamlit_command(
     if port:
         options["server.port"] = str(port)
     flags = [f"--{name}={value}" for name, value in options.items()]
-    return [sys.executable, "-P", "-m", "streamlit", "run", str(app), *flags]
+    return [sys.executable, "-P", "-m", "marksheet.dashboard.warm_start", "run", str(app), *flags]
 
 
 def _check_free(host: str, port: int) -> None:

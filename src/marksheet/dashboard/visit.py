@@ -10,7 +10,8 @@ from marksheet.analysis.reading import Reading
 from marksheet.dashboard import elements
 from marksheet.dashboard.address import Address
 from marksheet.hashing import digest
-from marksheet.pipeline.handoffs import Handoffs
+from marksheet.pipeline.handoffs import OpenRun
+from marksheet.pipeline.lifecycle import current_run, is_going_on
 from marksheet.store.listings import ListedRun, listed_runs
 from marksheet.store.runs import Manifest
 from marksheet.workspace import Workspace
@@ -42,6 +43,12 @@ class Visit:
     def latest(self) -> ListedRun | None:
         return next((run for run in self.runs if not run.trial), None)
 
+    @property
+    def unpublished(self) -> OpenRun | None:
+        """A run that has started, and that the store does not have."""
+        run = current_run(self.workspace)
+        return None if run is None or self.archive.has_run(run.run_id) else run
+
     def link(self, route: str, label: str, **query: str | None) -> None:
         """The label is Markdown, so it must be our own words."""
         st.page_link(
@@ -67,12 +74,12 @@ class Visit:
 
 
 NO_RUN = "There is no run yet. Make one with `marksheet run`, and it will appear here."
+KILLED = "was killed before it was published. `marksheet run` goes on from its saved answers."
 
 
 def pulse(workspace: Workspace) -> object:
     """Changes when an open page should be drawn again. It opens no database and takes no lock."""
-    is_running = Handoffs(workspace).open_run.exists()
-    return _stamp(workspace), is_running, time.time() // _REDRAW_SECONDS
+    return _stamp(workspace), is_going_on(workspace), time.time() // _REDRAW_SECONDS
 
 
 def _stamp(workspace: Workspace) -> str:

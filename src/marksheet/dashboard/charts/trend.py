@@ -1,5 +1,6 @@
 """One score along a model's series."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -18,7 +19,10 @@ from marksheet.dashboard.signs import BLUE, GREY, SIGNS
 
 # With more points than this, only those with a verdict to tell get a mark of their own.
 _FEW = 40
+# More would lie closer than a pointer can aim, and each costs the browser time.
+_MOST_TO_POINT_AT = 90
 _MARKED = ("regressed", "under_floor", "improved")
+_NO_MARK = dict.fromkeys(("colour", "shape", "size", "when", "figure", "protocol", "told"))
 
 
 def position(point: Point, by_step: bool) -> float:
@@ -35,7 +39,11 @@ def trend_chart(
 ) -> None:
     """`span` is the first and last position, which all of a page's charts share."""
     sizes = Counter(point.stretch for point in trend.points)
-    rows = [_row(trend, point, by_step, sizes[point.stretch] == 1) for point in trend.points]
+    stride = math.ceil(len(trend.points) / _MOST_TO_POINT_AT)
+    rows = [
+        _row(trend, point, by_step, sizes[point.stretch] == 1, from_end % stride == 0)
+        for point, from_end in zip(trend.points, reversed(range(len(trend.points))), strict=True)
+    ]
     x: Spec = {"field": "at", "axis": {"tickCount": 4, "grid": False, "labelSeparation": 12}}
     start, end = span
     if by_step:
@@ -72,20 +80,21 @@ def trend_chart(
     sometimes = {"alone": lone_bars, "few": lone_baselines, "is_break": breaks}
     layers: list[Spec] = [
         {
-            "mark": {"type": "area", "color": BLUE, "opacity": 0.18},
+            "mark": {"type": "area", "color": BLUE, "opacity": 0.18, "aria": False},
             "encoding": {"y": y("low"), "y2": {"field": "high"}} | stretch,
         },
         *(layer for field, layer in sometimes.items() if any(row[field] for row in rows)),
         {
             "mark": {"type": "line", "color": GREY, "strokeDash": [6, 4], "strokeWidth": 1.5}
-            | {"interpolate": "step-after", "invalid": "break-paths-filter-domains"},
+            | {"interpolate": "step-after", "invalid": "break-paths-filter-domains", "aria": False},
             "encoding": {"y": y("baseline")} | stretch,
         },
         {
-            "mark": {"type": "line", "color": BLUE, "strokeWidth": 2},
+            "mark": {"type": "line", "color": BLUE, "strokeWidth": 2, "aria": False},
             "encoding": {"y": y("value")} | stretch,
         },
         {
+            "transform": [{"filter": "isValid(datum.when)"}],
             "mark": {"type": "point", "filled": True, "opacity": 1, "cursor": "pointer"},
             "encoding": {
                 "y": y("value"),
@@ -108,23 +117,29 @@ def _moment(milliseconds: float) -> Spec:
     return dict(zip(names, parts, strict=True)) | {"utc": True}
 
 
-def _row(trend: Trend, point: Point, by_step: bool, alone: bool) -> dict[str, object]:
-    scale, kind = (
-        100 if trend.is_share else 1,
-        "under_floor" if point.floor_broken else point.verdict,
-    )
-    sign = SIGNS[kind] if kind in _MARKED else None
-    told = [SIGNS[kind].word] if kind else []
-    told += [f"break: {point.break_reason}"] if point.break_reason else []
-    few = alone or len(trend.points) <= _FEW
+def _row(
+    trend: Trend, point: Point, by_step: bool, alone: bool, on_stride: bool
+) -> dict[str, object]:
+    scale, few = 100 if trend.is_share else 1, alone or len(trend.points) <= _FEW
     figures = {name: getattr(point, name) for name in ("value", "low", "high", "baseline")}
-    return {name: None if value is None else scale * value for name, value in figures.items()} | {
+    row = {name: None if value is None else scale * value for name, value in figures.items()} | {
         "id": point.run_id,
         "at": position(point, by_step),
         "few": few,
         "stretch": point.stretch,
         "alone": alone,
         "is_break": point.break_reason is not None,
+    }
+    tells = point.floor_broken or point.verdict in _MARKED or point.break_reason
+    return row | (_mark(trend, point, few) if few or on_stride or tells else _NO_MARK)
+
+
+def _mark(trend: Trend, point: Point, few: bool) -> dict[str, object]:
+    kind = "under_floor" if point.floor_broken else point.verdict
+    sign = SIGNS[kind] if kind in _MARKED else None
+    told = [SIGNS[kind].word] if kind else []
+    told += [f"break: {point.break_reason}"] if point.break_reason else []
+    return {
         "colour": sign.colour if sign else BLUE if few else "transparent",
         "shape": sign.shape if sign else "circle",
         "size": 130 if sign and few else 45,

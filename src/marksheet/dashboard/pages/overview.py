@@ -15,8 +15,8 @@ from marksheet.dashboard import elements
 from marksheet.dashboard.pages.standings import draw_standings
 from marksheet.dashboard.pickers import TODAY, chosen_run, pick_run
 from marksheet.dashboard.signs import SIGNS
-from marksheet.dashboard.visit import NO_RUN, Visit
-from marksheet.pipeline.lifecycle import current_run
+from marksheet.dashboard.visit import KILLED, NO_RUN, Visit
+from marksheet.pipeline.lifecycle import is_going_on
 
 _URGENCY = ("regressed", "inconclusive", "not_comparable", "fine")
 _MOST_LINES = 3
@@ -32,7 +32,9 @@ def draw(visit: Visit) -> None:
         if visit.runs:
             pick_run(visit, None)
         return
-    review = visit.remember(("review", run.run_id), lambda: visit.reading.review(run.run_id))
+    # It shows only if this takes a while, as after an edit of params.yaml.
+    with st.spinner("Comparing every model with its baseline, item by item"):
+        review = visit.remember(("review", run.run_id), lambda: visit.reading.review(run.run_id))
     sentence = _sentence(review)
     if waiting:
         sentence = f"The last published run, of {run.started_at:%Y-%m-%d %H:%M} UTC: {sentence}"
@@ -57,22 +59,21 @@ def draw(visit: Visit) -> None:
 
 def _note_missing_night(visit: Visit) -> bool:
     """The latest run says nothing about one that should have followed it."""
-    schedule, late = visit.policy.settings.schedule, None
+    run = visit.unpublished
+    if run and not run.trial and run.asked:
+        started = f"started at {run.started_at:%Y-%m-%d %H:%M} UTC"
+        if is_going_on(visit.workspace):
+            elements.banner("unpublished", f"A run that {started} is going on.", large=True)
+        else:
+            elements.banner("interrupted", f"The run that {started} {KILLED}", large=True)
+        return True
     if last := next((run for run in visit.runs if not run.trial and not run.imported), None):
         took = last.finished_at - last.started_at if last.finished_at else timedelta()
+        schedule = visit.policy.settings.schedule
         if late := overdue(schedule, last.started_at, took, datetime.now(UTC)):
             elements.banner("overdue", late.sentence, large=True)
-    # Only the run lock could tell a live run from a killed one, and taking it could refuse a run.
-    run = current_run(visit.workspace)
-    if run is None or run.trial or not run.asked or visit.archive.has_run(run.run_id):
-        return late is not None
-    elements.banner(
-        "unpublished",
-        f"A run that started at {run.started_at:%Y-%m-%d %H:%M} UTC is going on, or was killed. "
-        "If it was killed, `marksheet gate` lists it as interrupted.",
-        large=late is None,
-    )
-    return True
+            return True
+    return False
 
 
 def _sentence(review: Review) -> str:

@@ -10,8 +10,8 @@ from marksheet.dashboard.pages.run_data import draw_data
 from marksheet.dashboard.pickers import chosen_run
 from marksheet.dashboard.row_list import row_list
 from marksheet.dashboard.signs import SIGNS
-from marksheet.dashboard.visit import NO_RUN, Visit
-from marksheet.pipeline.lifecycle import current_run
+from marksheet.dashboard.visit import KILLED, NO_RUN, Visit
+from marksheet.pipeline.lifecycle import is_going_on
 from marksheet.report.run_tables import models_table, timings_table, versions_table
 from marksheet.report.text import printable
 from marksheet.store.listings import ListedRun
@@ -21,8 +21,10 @@ _VIEWS = {"models": "Models and timings", "data": "Data and its checks", "settin
 
 
 def draw(visit: Visit) -> None:
-    if (going := current_run(visit.workspace)) and not visit.archive.has_run(going.run_id):
-        elements.banner("unpublished", f"Run {going.run_id} is going on, or was killed.")
+    if (opened := visit.unpublished) and is_going_on(visit.workspace):
+        elements.banner("unpublished", f"Run {opened.run_id} is going on.")
+    elif opened and opened.asked:
+        elements.banner("interrupted", f"Run {opened.run_id} {KILLED}")
     listed = chosen_run(visit) or next(iter(visit.runs), None)
     if listed is None:
         elements.banner("empty", NO_RUN)

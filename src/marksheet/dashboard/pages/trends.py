@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from marksheet.analysis.trends import Trend, trends
+from marksheet.analysis.trends import Trend, Trends, trends
 from marksheet.dashboard import elements
 from marksheet.dashboard.charts.trend import position, trend_chart
 from marksheet.dashboard.pickers import STARTER
@@ -18,6 +18,7 @@ _LEGEND = (
 )
 _LEVELS = {"axis": "Axes, in points above chance", "benchmark": "Benchmarks"}
 _ABREAST = 3
+_SPANS = (90, 14)
 
 
 def draw(visit: Visit) -> None:
@@ -36,7 +37,8 @@ def draw(visit: Visit) -> None:
         )
         address.pin("model", model)
     found = visit.remember(("trends", model), lambda: trends(visit.store, model))
-    with scale:
+    controls = scale.container(horizontal=True, gap="large")
+    with controls:
         scales = {"time": "Over time"} | ({"step": "By training step"} if found.has_steps else {})
         if found.has_steps:
             by_step = address.switch("Along", "by", scales, default="step") == "step"
@@ -44,6 +46,8 @@ def draw(visit: Visit) -> None:
             by_step = address.one_of("by", scales) == "step"
     if by_step:
         found = visit.remember(("steps", model), lambda: trends(visit.store, model, by_step=True))
+    with controls:
+        found = _chosen_runs(visit, found)
     if found.starter:
         elements.banner("starter", STARTER)
     if all(len(trend.points) == 1 for trend in found.trends):
@@ -76,6 +80,15 @@ def draw(visit: Visit) -> None:
                 elements.heading(trend.name, protocol, minor=True)
                 chart(trend, 140)
     _breaks([*composite, *shown])
+
+
+def _chosen_runs(visit: Visit, found: Trends) -> Trends:
+    spans = {"": f"All {len(found.run_ids):,} runs"} | {str(n): f"Last {n}" for n in _SPANS}
+    if len(found.run_ids) > min(_SPANS):
+        last = visit.address.switch("Runs", "last", spans)
+    else:
+        last = visit.address.one_of("last", spans)
+    return found.last(int(last)) if last else found
 
 
 def _breaks(shown: Sequence[Trend]) -> None:
