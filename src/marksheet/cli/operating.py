@@ -43,7 +43,8 @@ def sync(as_json: AsJson = False) -> None:
         received, sent = len(synced.runs_received), len(synced.runs_sent)
         say(f'Synced with "{synced.remote}". Runs received: {received}; sent: {sent}.')
         if synced.runs_kept:
-            say(f"Runs that stay here, as they have starter scores: {len(synced.runs_kept)}.")
+            kept = len(synced.runs_kept)
+            say(f"Runs that stay here, with starter scores or answers set aside: {kept}.")
         for problem in synced.problems:
             say(problem, "red")
     raise typer.Exit(ExitCode.FAILED if synced.problems else ExitCode.DONE)
