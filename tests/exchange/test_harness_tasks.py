@@ -70,6 +70,14 @@ def test_the_headline_can_be_chosen(space, logs):
     assert space.sql("SELECT DISTINCT prediction FROM answers") == [("0",)]
 
 
+def test_the_order_of_the_totals_does_not_choose_the_headline(space, logs):
+    def turn(file):
+        file["results"] = {k: dict(reversed(own.items())) for k, own in file["results"].items()}
+
+    edit_json(write_log(logs, [task(), task("writing", kind=WRITING)]), turn)
+    assert {e.scores[0].metric for e in bring(space, logs).entries} == {"acc", "exact_match,first"}
+
+
 def subjects():
     sizes = {"small": range(10), "large": range(10, 50), "other": range(50, 60)}
     return [task(name, rows(numbers)) for name, numbers in sizes.items()]

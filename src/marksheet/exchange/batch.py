@@ -64,8 +64,8 @@ class Batch:
         rows = here.store.select("SELECT started_at FROM runs")
         self._taken = {row[0].replace(tzinfo=UTC) for row in rows}
         rows = here.store.select(
-            """SELECT DISTINCT run_id FROM scores JOIN runs USING (run_id)
-               WHERE model = ? AND imported IS NOT NULL ORDER BY run_id""",
+            """SELECT run_id FROM runs WHERE imported IS NOT NULL
+                   AND run_id IN (SELECT run_id FROM scores WHERE model = ?) ORDER BY started_at""",
             [wishes.key],
         )
         self._imports = [here.store.archive.manifest(run_id) for (run_id,) in rows]

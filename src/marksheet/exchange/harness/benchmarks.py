@@ -85,6 +85,7 @@ def _headline(name: str, file: ResultsFile, averaged: dict[str, str], wanted: st
             key not in averaged,
             metric_name(key) != usual,
             not (file.rises(name, key.partition(",")[0]) and is_fraction(totals[key])),
+            *file.place(name, key),
         ),
     )
 

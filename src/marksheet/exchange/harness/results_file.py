@@ -82,6 +82,13 @@ class ResultsFile(Foreign):
     def rises(self, name: str, metric: str) -> bool:
         return self.higher_is_better.get(self.tasks(name)[0], {}).get(metric) is not False
 
+    def place(self, name: str, key: str) -> tuple[int, ...]:
+        """By the task's own lists, since the order of a group's totals can vary by run."""
+        config, (metric, _, kind) = self.configs.get(self.tasks(name)[0], {}), key.partition(",")
+        filters = [entry.get("name") for entry in config.get("filter_list") or ()]
+        metrics = [entry.get("metric") for entry in config.get("metric_list") or ()]
+        return [*filters, kind].index(kind), [*metrics, metric].index(metric)
+
     def shots_of(self, name: str) -> int:
         return max(self.shots.get(task) or 0 for task in self.tasks(name))
 
