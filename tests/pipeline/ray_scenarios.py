@@ -1,6 +1,7 @@
 """Scoring on a real cluster of two nodes. Only test_ray.py runs these, in a network namespace."""
 
 import fcntl
+import math
 import os
 import shutil
 import socket
@@ -72,7 +73,11 @@ def address():
 def on_the_cluster(address, monkeypatch):
     monkeypatch.setenv("MARKSHEET_RAY_ADDRESS", address)
     monkeypatch.setattr(SMALL_CHUNKS, lambda *_: 1000)
+    # Or a worker that is slow to start would have the clock move the borders of the shards.
+    monkeypatch.setattr("marksheet.pipeline.scoring.chunking.MOST_SECONDS", math.inf)
     yield
+    # They end a moment after their driver has left, and must not write in the next test's log.
+    wait_until(lambda: not any(map(is_worker, psutil.process_iter(["cmdline"]))))
     for path in (*SECOND_NODES_PACKAGES.iterdir(), *ORDERS.iterdir()):
         if path != SECOND_NODES_PACKAGES:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -82,6 +87,10 @@ def on_the_cluster(address, monkeypatch):
 def nights(nights):
     nights.models["m"]["device"] = "cpu"
     return nights
+
+
+def is_worker(process):
+    return "ray::ClusterWorker" in " ".join(process.info["cmdline"] or ())
 
 
 def order(*names):

@@ -59,6 +59,8 @@ def test_on_two_nodes():
             # Or the workers starve beside other tests.
             "RAY_worker_niceness": "0",
             "RAY_worker_register_timeout_seconds": "600",
+            # Or Ray kills workers when the tests beside it fill the machine's memory.
+            "RAY_memory_monitor_refresh_ms": "0",
         }
         scenarios = [sys.executable, "-m", "pytest", "-q", "tests/pipeline/ray_scenarios.py"]
         scenarios += ["--durations=0", f"--basetemp={home}/tests"]
