@@ -122,6 +122,19 @@ def test_dvc_itself_is_stopped_if_it_hangs_while_no_stage_is_at_work(space, hang
     wait_for(lambda: hung_ids(space)[1] not in [process.pid for process in still_hung(space)])
 
 
+@pytest.mark.slow
+def test_a_dvc_repro_is_listed_only_if_it_stops_short_of_its_aim(space, hang_in, tiny_models):
+    space.configure({"m": {"id": tiny_models[0], "device": "cpu", "timeout": 0.01}}, limit=4)
+    assert space.shell("dvc", "repro", "evaluate@m").code == 0
+    # It ends before Marksheet starts, which is between two stages as far as that can tell.
+    script = space.root / "flows" / "stage.sh"
+    script.write_text(f'[ "$DVC_STAGE" = plan ] && exit 9\n{script.read_text()}')
+    assert "exited with 9" in space.shell("dvc", "repro").err
+    assert listed(space) == []
+    assert space.cli("gate").code == 3
+    assert [row[:2] for row in listed(space)] == [("interrupted", "run")]
+
+
 @pytest.mark.parametrize("victim", ["dvc", "supervisor"])
 def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
     space.configure({"m": "./absent"})

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from marksheet.pipeline.handoffs import Evaluated, Handoffs, Plan
+from marksheet.pipeline.handoffs import Driver, Evaluated, Handoffs, Plan
 from marksheet.pipeline.lifecycle import current_run
 from marksheet.pipeline.processes.stalling import StallWatch
 from marksheet.pipeline.processes.trees import end_trees
@@ -26,8 +26,9 @@ def evaluate(workspace: Workspace, key: str) -> None:
     if key not in plan.models or not plan.models[key].open_jobs:
         Evaluated(run_id=plan.run.run_id).save(handoffs.evaluated(key))
         return
-    if run := current_run(workspace):
-        # From here on it is a run, and is listed as interrupted if it goes no further.
+    driver = Driver.load_if_readable(handoffs.driver)
+    if driver and driver.to_the_end and (run := current_run(workspace)):
+        # With a model at work, this `dvc repro` will add a run, so the dashboard may say so.
         run.model_copy(update={"asked": True}).save(handoffs.open_run)
     fresh = account_so_far(workspace, plan, key).model_copy(
         update={"failures": [], "worth_retrying": False}
