@@ -18,7 +18,7 @@ from marksheet.workspace import Workspace
 
 
 def import_logs(
-    workspace: Workspace, path: Path, wishes: Wishes, warn: Callable[[str], None]
+    workspace: Workspace, path: Path, wishes: Wishes, warn: Callable[[str], None] = print
 ) -> list[Imported]:
     """The caller holds the workspace's lock."""
     _check_key(wishes.key)
