@@ -32,3 +32,15 @@ def test_a_recent_import_of_another_protocol_hides_no_regression(nights, space, 
     assert compared(space, "base", "m")["arc_easy"]["baseline_run_id"] == first.run_id
     row = verdict(nights.night(range(40), models=["m"]))
     assert (row.verdict, row.baseline_run_id) == ("regressed", first.run_id)
+
+
+def test_an_import_can_fail_the_gate_and_never_pass_it(nights, space, logs):
+    nights.night([])
+    bad = nights.night(range(40))
+    bring(space, write_log(logs, [arc()]), "other")
+    assert (space.store.run(), space.cli("gate").code) == (bad, 1)
+    good = nights.night([])
+    assert space.cli("gate").code == 0
+    worse = bring(space, write_log(logs, [arc()], Pupil(range(40))), "other")
+    gate = space.cli("gate", "--json")
+    assert (gate.code, gate.json["run_id"], space.store.run()) == (1, worse.run_id, good)

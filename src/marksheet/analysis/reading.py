@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from marksheet.analysis.policy import Policy
 from marksheet.analysis.review import Review, review
 from marksheet.settings import parse_params, read_params
+from marksheet.store.listings import listed_runs
 from marksheet.store.store import Store
 from marksheet.workspace import Workspace
 
@@ -29,3 +30,12 @@ class Reading:
             return judged
         note = "params.yaml changed since this run: today's weights and rules are applied."
         return judged.model_copy(update={"notes": [*judged.notes, note]})
+
+    def gated(self, name: str | None, *, strict: bool) -> Review:
+        """Without a name, an import that is newer than the latest run must pass too."""
+        judged = self.review(name)
+        if name is not None or judged.exit_code(strict=strict):
+            return judged
+        newest = next(run.run_id for run in listed_runs(self.store) if not run.trial)
+        later = judged if newest == judged.run_id else self.review(newest)
+        return later if later.exit_code(strict=strict) else judged

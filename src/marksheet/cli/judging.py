@@ -40,7 +40,7 @@ def gate(run: Run = None, strict: Strict = False, as_json: AsJson = False) -> No
     here = Reading.here()
     if run is None and here.store.latest_run() is None:
         raise MarksheetError("There is no run to pass the gate. Make one with `marksheet run`.")
-    review = here.review(run)
+    review = here.gated(run, strict=strict)
     code = review.exit_code(strict=strict)
     if as_json:
         print(json.dumps({"exit_code": code} | review.model_dump(mode="json"), indent=1))

@@ -41,7 +41,8 @@ class Visit:
 
     @property
     def latest(self) -> ListedRun | None:
-        return next((run for run in self.runs if not run.trial), None)
+        runs = [run for run in self.runs if not run.trial]
+        return min(runs, key=lambda run: bool(run.imported), default=None)
 
     @property
     def unpublished(self) -> OpenRun | None:

@@ -78,8 +78,10 @@ class Store:
         raise UsageError(f'There is no run "{name}". {suggest(name, run_ids[-5:])}')
 
     def latest_run(self) -> Manifest | None:
+        """An import only where Marksheet has made no run, so that it hides no night."""
         rows = self.select(
-            "SELECT run_id FROM runs WHERE NOT trial ORDER BY started_at DESC, run_id DESC LIMIT 1"
+            """SELECT run_id FROM runs WHERE NOT trial
+               ORDER BY imported IS NULL DESC, started_at DESC, run_id DESC LIMIT 1"""
         )
         return self.archive.manifest(rows[0][0]) if rows else None
 
