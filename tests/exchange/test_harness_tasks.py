@@ -229,6 +229,14 @@ def test_neither_an_undefined_total_nor_a_numbers_spelling_stops_a_verdict(space
     assert compared(space, "a", "b")["quiz"]["verdict"] == "unchanged"
 
 
+def test_a_float32_total_that_lm_eval_wrote_as_text_is_read(space, logs):
+    path = write_log(logs, [task()], Pupil(range(7)))
+    total = totals(path, "quiz")["acc"]
+    edit_json(path, lambda file: file["results"]["quiz"].update({"acc,none": f"{total:.7g}"}))
+    run = bring(space, path)
+    assert (run.notes, scores(run.entries[0])["acc"]) == ([], pytest.approx(total))
+
+
 def test_the_layout_of_older_releases(space, logs):
     path = write_log(logs, [task(kind=WRITING)], Pupil(range(15)))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -69,7 +70,9 @@ class ResultsFile(Foreign):
         """By lm-eval's `metric,filter`. `bypass` stands for a metric that was not computed."""
         return {
             key if "," in key else f"{key},none": float(value)
-            for key, value in self.results.get(name, {}).items()
+            for key, written in self.results.get(name, {}).items()
+            # Without a filter's name it may be a task's alias.
+            for value in [as_number(written) if "," in key else written]
             if isinstance(value, int | float) and math.isfinite(value) and key not in _COUNTS
             if not key.partition(",")[0].endswith(("_stderr", "bypass"))
         }
@@ -107,6 +110,14 @@ class ResultsFile(Foreign):
             recipe += [self.config.get("fewshot_seed"), as_turns]
         chat = " chat" if self.chat_template else ""
         return f"lm-eval {name}{chat} {recipe_hash(recipe)}, {shots}-shot, {headline}"
+
+
+def as_number(value: Any) -> Any:
+    """lm-eval writes some of numpy's numbers and truth values as text."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float({"True": "1", "False": "0"}.get(value, value))
+    return value
 
 
 def metric_name(key: str) -> str:

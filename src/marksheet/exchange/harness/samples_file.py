@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -14,7 +13,7 @@ from pydantic import ConfigDict
 
 from marksheet.errors import UsageError
 from marksheet.exchange.files import COPY_AGAIN, Foreign, expecting, json_lines, read_text
-from marksheet.exchange.harness.results_file import ResultsFile, metric_name
+from marksheet.exchange.harness.results_file import ResultsFile, as_number, metric_name
 from marksheet.exchange.logs import agrees
 from marksheet.tasks.foreign_documents import ACCURACIES
 
@@ -107,7 +106,7 @@ def read_samples(path: Path, task: str, file: ResultsFile) -> TaskSamples:
         seen[line.doc_id] += 1
         sample.filtered[name] = line.filtered_resps
         sample.values.update(
-            {f"{k},{name}": _number(v) for k, v in (line.model_extra or {}).items()}
+            {f"{k},{name}": as_number(v) for k, v in (line.model_extra or {}).items()}
         )
         hashes.append((name, line.doc_id, line.doc_hash + line.prompt_hash + line.target_hash))
     whole = sum(sample.filtered.keys() >= {*filters} for sample in samples.values())
@@ -142,14 +141,6 @@ def _sample(line: _Line) -> Sample:
     if not requests or len(requests) != len(line.resps):
         raise ValueError(f"{len(requests)} requests have {len(line.resps)} responses")
     return Sample(line.doc_id, line.doc, str(line.target), requests, [r[0] for r in line.resps])
-
-
-def _number(value: Any) -> Any:
-    """Older releases wrote numpy's numbers and truth values as text."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return float({"True": "1", "False": "0"}.get(value, value))
-    return value
 
 
 def _hashes_to(lines: Sequence[tuple[str, int, str]], filters: Sequence[str], stated: str) -> bool:
