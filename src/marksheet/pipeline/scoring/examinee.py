@@ -12,10 +12,9 @@ from marksheet.backends.endpoint_settings import CONCURRENT_REQUESTS
 from marksheet.backends.kinds import TRANSFORMERS_BACKENDS
 from marksheet.backends.spec import ModelSpec, Scorer, ScoringPath
 from marksheet.errors import ModelError
-from marksheet.hashing import digest
 from marksheet.pipeline.installations import library_versions
 from marksheet.pipeline.models.locating import Located, locate
-from marksheet.pipeline.models.pins import SERVED
+from marksheet.pipeline.models.pins import SERVED, overwritten, pinned_ids
 from marksheet.pipeline.scoring.chunking import Answered, Chunk, Speed, chunk_characters
 from marksheet.pipeline.stages.papers import Paper
 from marksheet.progress import Progress
@@ -24,8 +23,6 @@ from marksheet.store.results import Environment
 from marksheet.store.runs import ModelPin
 from marksheet.tasks.prompts import Prompt
 from marksheet.workspace import Workspace
-
-_NO_FILES = digest({})
 
 
 @dataclass
@@ -129,27 +126,18 @@ class Examinee:
 
     def _check_unchanged(self) -> None:
         """Weights are mapped from their file, so overwriting it changes a model that is in use."""
-        subject = self.pin.subject
-        pinned = [(subject.weights, subject.tokenizer), (subject.adapter, _NO_FILES)]
-        for found, digests in zip(self._files, pinned, strict=False):
-            try:
-                same = found.digests() == digests
-            except FileNotFoundError:
-                same = False
-            if not same:
-                raise ModelError(
-                    f"The weights that this run pinned are gone: {found.id} holds others now, "
-                    "or none. A new `marksheet run` scores what is there."
-                )
+        if other := overwritten(self.pin, self._files):
+            raise ModelError(
+                f"The weights that this run pinned are gone: {other.id} holds others now, "
+                "or none. A new `marksheet run` scores what is there."
+            )
 
     @cached_property
     def _files(self) -> list[Located]:
         """The model's and the adapter's, all on this machine."""
         pin, label = self.pin, f"{self.pin.key}: getting its files"
-        named = [(pin.id, pin.revision)] if pin.device != SERVED else []
-        named += [(pin.adapter, pin.adapter_revision)] if pin.adapter else []
         with_code = self.settings.trust_remote_code
-        located = [locate(self.workspace, *name, with_code=with_code) for name in named]
+        located = [locate(self.workspace, *name, with_code=with_code) for name in pinned_ids(pin)]
         wanted = [(f, name) for f in located for name in (*f.files.weights, *f.files.tokenizer)]
         for done, (found, name) in enumerate(wanted):
             self.progress.advance(label, done, len(wanted))
