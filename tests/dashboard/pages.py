@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import sys
 
 import pyarrow as pa
 from streamlit.components.v2.component_manager import BidiComponentManager
@@ -29,7 +30,12 @@ class Page:
         self.run()
 
     def run(self):
-        self.app.run()
+        # Streamlit leaves its script as `__main__`, which every process spawned later would run.
+        main = sys.modules["__main__"]
+        try:
+            self.app.run()
+        finally:
+            sys.modules["__main__"] = main
         assert not self.app.exception
         return self
 
