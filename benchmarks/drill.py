@@ -23,7 +23,7 @@ from benchmarks.drill_faults import FAULTS
 from benchmarks.drill_kills import Kill
 from benchmarks.drill_setup import Prepared, prepare, servers
 from benchmarks.drill_site import STAGES, BrokenPromiseError, Site
-from marksheet.pipeline.processes.trees import end_trees
+from marksheet.pipeline.processes.trees import adopt_orphans, end_trees
 
 _PRIVATE_MOUNTS = ("unshare", "--user", "--map-root-user", "--mount")
 
@@ -126,6 +126,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--round", help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     if options.round:
+        # As in a container that has no init: a killed orphan stays a zombie, and keeps its id.
+        adopt_orphans()
         print(json.dumps(play(options.round, options.folder, json.load(sys.stdin))))
         return 0
     kills = [f"kill/{options.seed}-{number}" for number in range(options.kills)]

@@ -11,6 +11,7 @@ import pytest
 
 from marksheet.pipeline import lifecycle
 from marksheet.pipeline.dvc_project import DvcProject
+from marksheet.pipeline.dvc_state import path_holders
 from marksheet.pipeline.locking import stage_lock
 from marksheet.pipeline.processes import stalling
 from marksheet.pipeline.processes.supervision import TimedOutError
@@ -154,6 +155,17 @@ def test_a_kill_leaves_no_process_and_a_listed_run(space, hang_in, victim):
         wait_for(lambda: not still_hung(space), 60)
     wait_for(lambda: lifecycle.settle_dead_run(space.workspace) or listed(space))
     assert [row[:2] for row in listed(space)] == [("interrupted", "plan")]
+
+
+@pytest.mark.slow
+def test_a_killed_flow_leaves_no_claim_that_could_block_dvc(space, hang_in):
+    """DVC would take the claim of a `dvc` that nobody has reaped for that of a live one."""
+    space.configure({"m": "./absent"})
+    with space.start("marksheet", "run", **hang_in("marksheet.pipeline.stages.fetch")) as flow:
+        wait_for(lambda: hung_ids(space))
+        assert path_holders(space.workspace)
+        flow.kill()
+    wait_for(lambda: not path_holders(space.workspace), 60)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import psutil
 
 from marksheet.errors import DISK_FULL, ExitCode, MarksheetError, UsageError, tells_of_full_disk
-from marksheet.pipeline.dvc_state import mend_dvc_state
+from marksheet.pipeline.dvc_state import mend_dvc_state, mending_command
 from marksheet.pipeline.events import FLOW_VARIABLE, Event
 from marksheet.pipeline.locking import is_stage_at_work
 from marksheet.pipeline.processes.supervision import TimedOutError
@@ -110,7 +110,10 @@ class DvcProject:
         errors: list[MarksheetError] = []
         complaints: deque[str] = deque(maxlen=2)
         try:
-            with ended_if_we_die(dvc.pid), self.workspace.log.open("a", buffering=1) as log:
+            with (
+                ended_if_we_die(dvc.pid, then=mending_command(self.workspace)),
+                self.workspace.log.open("a", buffering=1) as log,
+            ):
                 for line in self._lines(process):
                     if (event := Event.within(line)) is None:
                         log.write(f"{line}\n")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,6 +50,11 @@ def mend_dvc_state(workspace: Workspace) -> None:
             _copy(_kept(workspace), lock) if _kept(workspace).exists() else lock.unlink()
 
 
+def mending_command(workspace: Workspace) -> list[str]:
+    """For after a kill: a bare `dvc repro` meets these files before any code of ours runs."""
+    return [sys.executable, "-P", "-m", __name__, str(workspace.root)]
+
+
 def _still_holds(workspace: Workspace, pid: int) -> bool:
     """DVC asks only whether the id exists, as that of a zombie or of a later process does."""
     try:
@@ -83,3 +89,7 @@ def _claims(workspace: Workspace) -> Path:
 
 def _kept(workspace: Workspace) -> Path:
     return workspace.state / "dvc.lock.whole"
+
+
+if __name__ == "__main__":
+    mend_dvc_state(Workspace(Path(sys.argv[1])))

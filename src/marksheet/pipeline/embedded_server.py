@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from marksheet.errors import MarksheetError
+from marksheet.pipeline.dvc_state import mending_command
 from marksheet.pipeline.processes.trees import ended_if_we_die
 from marksheet.workspace import Workspace
 
@@ -27,7 +28,8 @@ def embedded_server(workspace: Workspace) -> Iterator[None]:
     os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
     # Prefect stops the server only as Python exits, so the guard must stay until after that.
     guard = ExitStack()
-    guard.enter_context(ended_if_we_die(os.getpid()))
+    # It also ends the guard of a running `dvc`, and so takes over that one's work.
+    guard.enter_context(ended_if_we_die(os.getpid(), then=mending_command(workspace)))
     atexit.register(guard.close)
     with sound_database(home):
         _start(workspace)

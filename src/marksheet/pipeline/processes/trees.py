@@ -1,11 +1,12 @@
 """Ends a process with all that it started, also when the one that should do so is killed."""
 
 import ctypes
+import os
 import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -52,10 +53,13 @@ def adopt_orphans() -> None:
 
 
 @contextmanager
-def ended_if_we_die(*pids: int) -> Iterator[None]:
-    """Should this process be killed inside the block, a guard ends these and their descendants."""
+def ended_if_we_die(*pids: int, then: Sequence[str] = ()) -> Iterator[None]:
+    """Should this process be killed inside the block, a guard ends these and their descendants.
+
+    It then becomes the command `then`, if there is one.
+    """
     guard = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, *map(str, pids)],
+        [sys.executable, "-P", "-m", __name__, ",".join(map(str, pids)), *then],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -82,13 +86,15 @@ def follow_until_input_closes(
             return known
 
 
-def _guard(pids: Iterable[int]) -> None:
+def _guard(pids: Iterable[int], then: Sequence[str]) -> None:
     known = []
     for pid in pids:
         with suppress(psutil.NoSuchProcess):
             known.append(psutil.Process(pid))
     end_trees(follow_until_input_closes(known, least_pause=0.05))
+    if then:
+        os.execv(then[0], list(then))
 
 
 if __name__ == "__main__":
-    _guard(map(int, sys.argv[1:]))
+    _guard(map(int, sys.argv[1].split(",")), sys.argv[2:])
