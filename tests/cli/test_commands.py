@@ -52,7 +52,7 @@ def test_outside_a_workspace_the_cure_is_init(space, tmp_path, monkeypatch):
 def test_init_adds_only_what_is_missing(space):
     space.workspace.params.write_text("mine")
     (space.root / "dvc.yaml").unlink()
-    assert "Added 1 files" in space.cli("init").out
+    assert "Added 1 file to" in space.cli("init").out
     assert space.workspace.params.read_text() == "mine"
     assert (space.root / ".gitignore").read_text().count("/store") == 1
 

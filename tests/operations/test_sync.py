@@ -176,7 +176,7 @@ def test_a_sync_brings_back_what_was_deleted_here(space, synced, monkeypatch):
 def test_a_run_that_no_side_has_any_more_is_told_of(space, synced, monkeypatch):
     (space.store.archive.root / "runs" / f"{synced['trial']}.json").unlink()
     ended = sync(space, monkeypatch)
-    assert (ended.code, "The archive lacks 1 runs" in ended.json["problems"][0]) == (3, True)
+    assert (ended.code, "The archive lacks 1 run " in ended.json["problems"][0]) == (3, True)
 
 
 def test_no_damaged_file_is_sent(space, folder_remote, monkeypatch):

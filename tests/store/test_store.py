@@ -98,6 +98,6 @@ def test_a_damaged_archive_is_named_and_costs_the_database_nothing(nights, space
     result.write_bytes(result.read_bytes()[:-20])
     assert f"{result} is damaged" in space.cli("store", "rebuild").err
     shutil.rmtree(space.workspace.store / "archive")
-    with pytest.raises(StoreError, match="The archive lacks 1 runs"):
+    with pytest.raises(StoreError, match="The archive lacks 1 run "):
         space.store.refresh()
     assert space.store.database.read_bytes() == before

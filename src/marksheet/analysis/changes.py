@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from marksheet.analysis.outcomes import Outcomes
+from marksheet.counting import amount
 from marksheet.records import Record
 from marksheet.store.runs import Entry
 
@@ -59,7 +60,9 @@ def changes_in_items(name: str, base: Outcomes, candidate: Outcomes) -> Iterator
         ("prompts", base.prompt_hash != candidate.prompt_hash, "with other worked examples"),
     ):
         if count := int(differs.sum()):
-            yield Change(kind="data", what=f"{name} {what}", before=f"{count} items", after=after)
+            yield Change(
+                kind="data", what=f"{name} {what}", before=amount(count, "item"), after=after
+            )
 
 
 def _shown(value: object) -> str:

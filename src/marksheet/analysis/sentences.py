@@ -1,6 +1,7 @@
 """Verdicts in plain words."""
 
 from marksheet.analysis.comparison import Comparison
+from marksheet.counting import amount
 from marksheet.store.runs import VerdictRow
 
 _SUMMARY_NAMES = {"composite": "the composite", "overall": "the mean over all items"}
@@ -64,7 +65,7 @@ def remark(row: VerdictRow) -> str:
         remarks.append("an axis is shown, not gated")
     if row.level == "benchmark" and row.verdict != "not_comparable":
         remarks += [] if row.gated else ["advisory"]
-        remarks += [f"{row.left_out:,} items not on both sides"] if row.left_out else []
+        remarks += [f"{amount(row.left_out, 'item')} not on both sides"] if row.left_out else []
     return "; ".join(remarks)
 
 

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from marksheet.cli.options import AsJson, Run
+from marksheet.counting import amount
 from marksheet.report.text import printable
 from marksheet.workspace import Workspace
 
@@ -64,7 +65,7 @@ def import_logs(
             continue
         say(f"Imported {key}@{each.run.run_id} from {sources}", "bold")
         for entry in each.run.entries:
-            items = f"{entry.sample_size:,} items" if entry.paired else "totals only"
+            items = amount(entry.sample_size, "item") if entry.paired else "totals only"
             say(f"  {entry.benchmark}: {items} ({entry.protocol})")
         for note in each.run.notes:
             say(note, "yellow")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from marksheet.cli.options import AsJson
+from marksheet.counting import amount
 from marksheet.errors import ExitCode
 from marksheet.workspace import Workspace
 
@@ -27,7 +28,7 @@ def rebuild(
             print(f"Set aside: {path}")
     else:
         store.refresh(anew=True)
-    print(f"Rebuilt {store.database} from {len(store.archive.run_ids())} runs.")
+    print(f"Rebuilt {store.database} from {amount(len(store.archive.run_ids()), 'run')}.")
 
 
 @store_app.command()

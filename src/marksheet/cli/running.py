@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from marksheet.cli.options import AsJson, Benchmarks, Models, Strict
+from marksheet.counting import amount
 from marksheet.errors import ExitCode, UsageError
 from marksheet.workspace import Workspace
 
@@ -23,7 +24,8 @@ def init(
     if folder.is_file():
         raise UsageError(f"{folder} is a file. Name a folder.")
     added = create_workspace(folder.resolve())
-    print(f"Added {len(added)} files to" if added else "Nothing was missing in", folder.resolve())
+    said = f"Added {amount(len(added), 'file')} to" if added else "Nothing was missing in"
+    print(said, folder.resolve())
     go_there = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     print(f"Name your models in params.yaml, then: {go_there}{command_name(folder)} run")
 

@@ -8,9 +8,9 @@ import streamlit as st
 
 from marksheet.analysis.browsing import Answered, listing, slices
 from marksheet.analysis.item_detail import item_detail
+from marksheet.counting import amount
 from marksheet.dashboard import elements
 from marksheet.dashboard.address import StaleLinkError
-from marksheet.dashboard.charts.drawing import item_count
 from marksheet.dashboard.item_view import draw_item
 from marksheet.dashboard.row_list import row_list
 from marksheet.dashboard.signs import SIGNS
@@ -58,7 +58,7 @@ def item_list(
         with st.container(horizontal=True, vertical_alignment="center"):
             order = " Those whose gold answer moved most in probability come first." * moved
             order += " Benchmarks that regressed lead." * bool(first and len(shown) > 1)
-            elements.notes(f"{item_count(len(ids))}. Click one to read it below.{order}")
+            elements.notes(f"{amount(len(ids), 'item')}. Click one to read it below.{order}")
             st.download_button(
                 "Download CSV", lambda: items_csv(table), "items.csv", "text/csv", on_click="ignore"
             )

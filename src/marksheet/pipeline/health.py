@@ -9,6 +9,7 @@ from pathlib import Path
 
 from marksheet.backends.devices import choose_device
 from marksheet.backends.kinds import loads_files
+from marksheet.counting import amount
 from marksheet.datasets import load_corrections, verify_release
 from marksheet.errors import ExitCode, MarksheetError, explain_crash
 from marksheet.pipeline.cluster.health import check_cluster
@@ -78,7 +79,7 @@ def _settings(workspace: Workspace) -> str:
     request = _request(workspace)
     Cluster.of(request.params)
     mirror = mirror_folder(workspace, request, Flags())
-    counts = f"{len(request.models)} models, {len(request.datasets)} datasets"
+    counts = f"{amount(len(request.models), 'model')}, {amount(len(request.datasets), 'dataset')}"
     return f"{counts}, limit {request.limit or 'none'}, mirror {mirror or 'none'}"
 
 
@@ -123,7 +124,7 @@ def _store(workspace: Workspace) -> str:
     for result_id in results:
         store.archive.answers_table(result_id)
     latest = store.latest_run()
-    summary = f"{len(runs)} runs and {len(results)} results, all readable"
+    summary = f"{amount(len(runs), 'run')} and {amount(len(results), 'result')}, all readable"
     return f"{summary}; the latest run is {latest.status}" if latest else summary
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from marksheet.analysis.comparison import Comparison
 from marksheet.analysis.scorecards import Line, Ranking, Scorecard
 from marksheet.analysis.sentences import points, remark, summarise
+from marksheet.counting import amount
 from marksheet.store.runs import SliceScore, VerdictRow
 
 
@@ -32,13 +33,13 @@ def scorecard_table(card: Scorecard) -> Table:
     if card.missing_axes:
         below.append(f"The composite lacks these axes: {', '.join(card.missing_axes)}.")
     below += [
-        f"{line.name}: {line.truncated_items:,} items lost the start of their prompt to fit."
+        f"{line.name}: {amount(line.truncated_items, 'item')} lost the start of the prompt to fit."
         for line in card.benchmarks
         if line.truncated_items
     ]
     below += [
-        f"{line.name}: no answer could be read in {line.unreadable_items:,} replies, "
-        "which count as wrong."
+        f"{line.name}: no answer could be read in "
+        f"{amount(line.unreadable_items, 'reply', 'replies')}, counted as wrong."
         for line in card.benchmarks
         if line.unreadable_items
     ]

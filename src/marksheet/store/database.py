@@ -13,6 +13,7 @@ import duckdb
 from filelock import FileLock
 
 from marksheet.atomic import PARTIAL_SUFFIX, replacing
+from marksheet.counting import amount
 from marksheet.errors import StoreError, tells_of_full_disk
 from marksheet.store.archive import Archive
 from marksheet.store.connection import attached
@@ -188,9 +189,9 @@ class Database:
     def _refuse_lost_runs(self) -> None:
         if lost := self._lost_runs():
             raise StoreError(
-                f"The archive lacks {len(lost)} runs that {self.path} has, such as {min(lost)}. "
-                "Restore store/archive from a copy or with `marksheet store sync`, or let them "
-                "go with `marksheet store rebuild`."
+                f"The archive lacks {amount(len(lost), 'run')} that {self.path} has, such as "
+                f"{min(lost)}. Restore store/archive from a copy or with `marksheet store sync`, "
+                "or give up what it lacks with `marksheet store rebuild`."
             )
 
     def _keep_if_last_copy(self) -> None:
@@ -198,7 +199,7 @@ class Database:
             kept = self._archive.damaged / f"{timed_id(datetime.now(UTC))}.duckdb"
             with replacing(kept) as scratch:
                 shutil.copyfile(self.path, scratch)
-            _log.warning("The archive lacks %d runs. They are still in %s.", len(lost), kept)
+            _log.warning("The archive lacks %s, still kept in %s.", amount(len(lost), "run"), kept)
 
     def _column(self, sql: str) -> list[Any]:
         """Of a file that has no seal; empty if it cannot be read."""

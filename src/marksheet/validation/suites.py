@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
+from marksheet.counting import amount
 from marksheet.datasets.catalog import DATASETS
 from marksheet.datasets.items import Edition, Item
 from marksheet.validation.expectations import Failure, run_expectations
@@ -98,7 +99,7 @@ def _sentence(check: Check, failure: Failure, ids: list[str], items: list[Item])
         return f"{lead}: found {observed}."
     shots = sum(item.split == "shots" for item in items)
     counts = {"test item": len(items) - shots, "few-shot example": shots}
-    counted = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+    counted = " and ".join(amount(n, noun) for noun, n in counts.items() if n)
     distinct = list(dict.fromkeys(ids))
     shown = ", ".join(distinct[:_IDS_IN_MESSAGE]) + ", ..." * (len(distinct) > _IDS_IN_MESSAGE)
     return f"{lead}: {counted} ({shown})."

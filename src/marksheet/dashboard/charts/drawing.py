@@ -95,10 +95,6 @@ def tooltip(**titles: str) -> list[Spec]:
     return [{"field": field, "type": "nominal", "title": title} for field, title in titles.items()]
 
 
-def item_count(count: int) -> str:
-    return "1 item" if count == 1 else f"{count:,} items"
-
-
 def in_points(fraction: float | None) -> float | None:
     return None if fraction is None else 100 * fraction
 

@@ -11,8 +11,9 @@ from marksheet.analysis.diagnosis.figures import Figure
 from marksheet.analysis.diagnosis.result import diagnose_entry, with_label_errors
 from marksheet.analysis.diagnosis.slice_scores import SliceFigure
 from marksheet.analysis.sentences import points
+from marksheet.counting import amount
 from marksheet.dashboard import elements
-from marksheet.dashboard.charts.drawing import item_count, with_interval
+from marksheet.dashboard.charts.drawing import with_interval
 from marksheet.dashboard.charts.grids import confusion_chart
 from marksheet.dashboard.charts.intervals import Row, interval_chart
 from marksheet.dashboard.pickers import Side
@@ -81,7 +82,7 @@ def _slice_rows(figures: Sequence[SliceFigure]) -> list[Row]:
         gap = each.against_rest
         row = replace(
             _row(each.name, each.score),
-            note=f"({item_count(each.n)})",
+            note=f"({amount(each.n, 'item')})",
             tick=each.chance,
             detail=f"{with_interval(gap.value, gap.low, gap.high, signed=True)} against the rest",
             id=f"{each.slice}:{each.name}",

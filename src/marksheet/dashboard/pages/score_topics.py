@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import streamlit as st
 
 from marksheet.analysis.sentences import points
+from marksheet.counting import amount
 from marksheet.dashboard import elements
 from marksheet.dashboard.charts.curves import coverage_chart, reliability_chart
-from marksheet.dashboard.charts.drawing import item_count, with_interval
+from marksheet.dashboard.charts.drawing import with_interval
 from marksheet.dashboard.charts.intervals import Row, interval_chart
 from marksheet.dashboard.pages.error_topics import SCORE, WHOLE_SCALE
 from marksheet.dashboard.pickers import Side
@@ -27,7 +28,7 @@ _BIASES = {
 
 
 def _row(label: str, score: Score) -> Row:
-    return Row(label, score.value, score.low, score.high, note=f"({item_count(score.n)})")
+    return Row(label, score.value, score.low, score.high, note=f"({amount(score.n, 'item')})")
 
 
 def calibration(visit: Visit, side: Side, entry: ScoredEntry) -> None:

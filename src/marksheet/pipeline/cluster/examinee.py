@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from marksheet.backends.spec import ScoringPath
+from marksheet.counting import amount
 from marksheet.pipeline.cluster.joining import Cluster
 from marksheet.pipeline.installations import Admission, Installation
 from marksheet.pipeline.scoring.chunking import Answered, Chunk
@@ -35,7 +36,7 @@ class ClusterExaminee(Examinee):
         )
         self.progress.say(
             f"{pin.key}: loading {pin.adapter or pin.id} ({pin.subject.dtype} on {pin.device}) "
-            f"on up to {pool.size} Ray worker{'s' * (pool.size > 1)}."
+            f"on up to {amount(pool.size, 'Ray worker')}."
         )
         pool.wait_for_one()
         return pool

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from marksheet.counting import amount
 from marksheet.errors import ModelError
 from marksheet.pipeline.cluster.joining import Cluster, Node
 from marksheet.pipeline.installations import Admission, Installation, library_versions
@@ -25,7 +26,8 @@ def check_cluster(cluster: Cluster, folders: Sequence[Path]) -> str:
                     "path on every node, as on a shared disk."
                 )
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
-    return ". ".join([f"{cluster.address}: {len(nodes)} nodes, {cpus} CPUs, {gpus} GPUs", *notes])
+    has = [amount(len(nodes), "node"), amount(cpus, "CPU"), amount(gpus, "GPU")]
+    return ". ".join([f"{cluster.address}: {', '.join(has)}", *notes])
 
 
 def _ask(node: Node, folders: Sequence[Path]) -> tuple[Installation, list[Path]]:

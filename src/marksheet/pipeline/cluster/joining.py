@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+from marksheet.counting import amount
 from marksheet.errors import ModelError, UsageError
 from marksheet.settings import ModelSettings, ParamsFile
 
@@ -159,7 +160,7 @@ def seats(nodes: list[Node], device: str, gpus: int | None) -> list[Seat]:
         total, most = sum(n.gpus for n in nodes), max((n.gpus for n in nodes), default=0)
         has = f"{total}" if total < each else f"at most {most} on one node, where a copy must fit"
         raise ModelError(
-            f"The model needs {each} GPU{'s' * (each > 1)}, but the Ray cluster has {has}. "
+            f"The model needs {amount(each, 'GPU')}, but the Ray cluster has {has}. "
             "Change its `gpus` or `device`, or add such a node."
         )
     return found

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from marksheet.counting import amount
 from marksheet.errors import DataError, HubUnreachableError, MarksheetError, explain_crash
 from marksheet.pipeline.cluster.examinee import ClusterExaminee
 from marksheet.pipeline.cluster.joining import Cluster, ClusterUnreachableError
@@ -101,7 +102,7 @@ class _Worker:
         self.progress.advance(self.key, self.to_read, self.to_read)
         if items := sum(job.n for job, _ in jobs if job.benchmark in self.account.results):
             seconds = time.monotonic() - started
-            self.progress.say(f"{self.key}: scored {items:,} items in {seconds:.0f} s.")
+            self.progress.say(f"{self.key}: scored {amount(items, 'item')} in {seconds:.0f} s.")
 
     def _tick(self, before: int, size: int, share: float) -> None:
         self.read = max(self.read, before + int(size * share))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from marksheet.atomic import write_text
+from marksheet.counting import amount
 from marksheet.errors import DataError, HubUnreachableError, ModelError
 from marksheet.pipeline.cluster.joining import Cluster, ClusterUnreachableError
 from marksheet.pipeline.handoffs import Fetched, Handoffs, Job, ModelPlan, OpenRun, Plan, Validated
@@ -34,7 +35,9 @@ def plan(workspace: Workspace, run: OpenRun, progress: Progress) -> None:
             write_text(handoffs.order(key), f"{run.run_id}\n")
     for key, model in made.models.items():
         if not model.open_jobs:
-            progress.say(f"{key}: nothing to score; the store has all {len(model.jobs)} results.")
+            progress.say(
+                f"{key}: nothing to score; the store has its {amount(len(model.jobs), 'result')}."
+            )
 
 
 def make_plan(workspace: Workspace, run: OpenRun) -> Plan:

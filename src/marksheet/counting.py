@@ -1,0 +1,5 @@
+"""A number with its noun, for messages."""
+
+
+def amount(count: int, noun: str, plural: str | None = None) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {plural or f'{noun}s'}"
