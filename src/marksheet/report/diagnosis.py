@@ -7,6 +7,7 @@ from marksheet.analysis.diagnosis import BenchmarkDiagnosis, Diagnosis, SliceLos
 from marksheet.analysis.diagnosis.figures import Figure
 from marksheet.analysis.diagnosis.slice_scores import SliceFigure
 from marksheet.analysis.sentences import points
+from marksheet.counting import amount
 from marksheet.report.tables import Table
 
 _SLICES_WITH_FLIPS = 5
@@ -91,7 +92,7 @@ def _findings(found: BenchmarkDiagnosis) -> Iterator[str]:
         verb = "adds" if found.passage.gain.low > 0 else "is not shown to help:"
         yield f"the passage {verb} {_phrase(found.passage.gain)}"
     if found.label_errors and (count := len(found.label_errors.suspects)):
-        yield f"{count:,} possible label {'error' if count == 1 else 'errors'}"
+        yield amount(count, "possible label error")
 
 
 def diagnosis_tables(diagnosis: Diagnosis, *, in_full: bool) -> list[Table]:
